@@ -1,0 +1,1 @@
+"""The `runyard` command, the embedded stack and the demo."""

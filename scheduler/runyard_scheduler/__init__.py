@@ -1,0 +1,1 @@
+"""The scheduler: Celery beat and its timers."""

@@ -1,0 +1,81 @@
+"""Runyard: run queues for a fleet of machines."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from runyard.errors import (
+    InvalidInput,
+    InvalidState,
+    NotFound,
+    PermissionDenied,
+    Reject,
+    RunyardError,
+    Unavailable,
+)
+
+if TYPE_CHECKING:
+    from runyard.client import Client
+    from runyard.fleet.models import Group, Machine
+    from runyard.flows.app import App
+    from runyard.flows.context import Context
+    from runyard.runs.explain import Explanation, Reason
+    from runyard.runs.models import (
+        HistoryEntry,
+        Mode,
+        Priority,
+        QueueEntry,
+        QueueStatus,
+        Run,
+        State,
+    )
+
+# Loaded on first use, so that `runyard --help` and slot processes do not pay for the stores.
+_LAZY = {
+    "client": ("Client",),
+    "fleet.models": ("Group", "Machine"),
+    "flows.app": ("App",),
+    "flows.context": ("Context",),
+    "runs.explain": ("Explanation", "Reason"),
+    "runs.models": (
+        "HistoryEntry",
+        "Mode",
+        "Priority",
+        "QueueEntry",
+        "QueueStatus",
+        "Run",
+        "State",
+    ),
+}
+
+__all__ = [
+    "App",
+    "Client",
+    "Context",
+    "Explanation",
+    "Group",
+    "HistoryEntry",
+    "InvalidInput",
+    "InvalidState",
+    "Machine",
+    "Mode",
+    "NotFound",
+    "PermissionDenied",
+    "Priority",
+    "QueueEntry",
+    "QueueStatus",
+    "Reason",
+    "Reject",
+    "Run",
+    "RunyardError",
+    "State",
+    "Unavailable",
+]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _LAZY.items():
+            if name in names:
+                value = globals()[name] = getattr(import_module(f"runyard.{module}"), name)
+                return value
+        raise AttributeError(f"module 'runyard' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Groups, machines, and the agents that serve them."""

@@ -1,0 +1,1 @@
+"""What users write: an app, its flows, and the context that a flow is given."""

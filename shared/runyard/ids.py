@@ -1,0 +1,14 @@
+"""Row ids: version 7 UUIDs, which sort by time and so keep the primary key's index compact."""
+
+import secrets
+import time
+
+
+def new_ids(count: int) -> list[str]:
+    """Make `count` ascending ids."""
+    milliseconds, nanoseconds = divmod(time.time_ns(), 1_000_000)
+    stamp = f"{milliseconds:012x}"
+    fraction = nanoseconds * 4096 // 1_000_000
+    prefix = f"{stamp[:8]}-{stamp[8:]}-7{fraction:03x}-{0x8000 | secrets.randbits(14):04x}-"
+    first = secrets.randbelow(2**48 - count)
+    return [f"{prefix}{serial:012x}" for serial in range(first, first + count)]

@@ -1,0 +1,1 @@
+"""The run queues in Redis, and what keeps them equal to Postgres."""

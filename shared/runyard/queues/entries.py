@@ -1,0 +1,86 @@
+"""Reads from Postgres what Redis should hold."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from sqlalchemy import ColumnElement, Select, Text, any_, cast, literal, select
+from sqlalchemy.dialects.postgresql import ARRAY
+
+from runyard.queues.index import PAGE, Entry, kind_of
+from runyard.stores.postgres import Postgres
+from runyard.stores.tables import group, machine, run
+
+# Spelled out in the SQL, so that a prepared statement can still use the partial indexes.
+QUEUED = run.c.state == literal("queued", literal_execute=True)
+RUNNING = run.c.state == literal("running", literal_execute=True)
+IN_QUEUE = QUEUED & run.c.retry_at.is_(None)
+
+_ENTRIES = select(
+    cast(run.c.id, Text),
+    run.c.version,
+    run.c.place,
+    IN_QUEUE,
+    run.c.mode,
+    run.c.flow,
+    run.c.requires,
+    run.c.account,
+).order_by(run.c.place)
+
+
+def among(ids: Iterable[object]) -> ColumnElement[bool]:
+    """Matches runs by id, through one parameter however many they are."""
+    return run.c.id == any_(cast(literal(f"{{{','.join(map(str, ids))}}}"), ARRAY(run.c.id.type)))
+
+
+def entries_of(postgres: Postgres, ids: Iterable[object]) -> list[Entry]:
+    return _read(postgres, _ENTRIES.where(among(ids)))
+
+
+def page_after(postgres: Postgres, target: str, place: int | None) -> list[Entry]:
+    statement = _ENTRIES.where(run.c.target == target, IN_QUEUE).limit(PAGE)
+    return _read(postgres, statement if place is None else statement.where(run.c.place > place))
+
+
+def fleet_since(postgres: Postgres, name: str, since: int) -> dict[str, Any] | None:
+    """The request for `put_fleet.lua`, from one snapshot. None if there is no such group."""
+    with postgres.transaction("REPEATABLE READ") as connection:
+        settings = connection.execute(select(group).where(group.c.name == name)).first()
+        if settings is None:
+            return None
+        members = machine.c.group_name == name
+        names = connection.scalars(select(machine.c.name).where(members)).all()
+        changed = connection.execute(
+            select(machine).where(members, machine.c.version > since)
+        ).all()
+    return {
+        "since": since,
+        "version": settings.version,
+        "extended": settings.extended_detected if settings.extended is None else settings.extended,
+        "members": names,
+        "profiles": [
+            {
+                "name": row.name,
+                "version": row.version,
+                "worker": str(row.worker_id) if row.worker_id else False,
+                "offline_since": row.offline_since.timestamp() if row.offline_since else False,
+                "draining": row.draining,
+                "maintenance": row.maintenance or settings.maintenance,
+                "slots": row.slots,
+                "flows": _lua_set(row.flows),
+                "labels": _lua_set(row.labels),
+                "signed_in": _lua_set(row.signed_in),
+            }
+            for row in changed
+        ],
+    }
+
+
+def _lua_set(names: Sequence[str]) -> dict[str, bool]:
+    return dict.fromkeys(names, True)
+
+
+def _read(postgres: Postgres, statement: Select[*tuple[Any, ...]]) -> list[Entry]:
+    return [
+        (run_id, str(version), queued and str(place), kind_of(mode, flow, labels), account)
+        for run_id, version, place, queued, mode, flow, labels, account in postgres.rows(statement)
+    ]

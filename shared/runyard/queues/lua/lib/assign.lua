@@ -1,0 +1,164 @@
+-- The assignment algorithm. Every script that changes something ends with `assign`.
+--
+-- It visits lane heads in queue order. Assigning only ever takes room away, so a head that was
+-- skipped stays blocked for the rest of the pass, and each kind needs one forward cursor.
+
+local MOST_DECISIONS = 1000
+local OFFER_SECONDS = 2
+local LONG_OFFLINE_SECONDS = 12 * 3600
+
+math.randomseed(tonumber(ARGV[4]))
+
+-- Picks uniformly among the candidates in `pool`, and drops the machines that have filled up.
+local function pick(pool, kind, account)
+  local untried = #pool
+  while untried > 0 do
+    local i = untried > 1 and math.random(untried) or 1
+    local name = pool[i]
+    local machine = machine_named(name)
+    local why = obstacle(machine, kind, account)
+    if not why then return machine end
+    pool[i], pool[untried] = pool[untried], name
+    if why == 'no_free_slot' then table.remove(pool, untried) end
+    untried = untried - 1
+  end
+end
+
+local function candidate(cursor)
+  local kind, account = cursor.kind, cursor.account
+  if kind.attended then
+    return pick(call('SMEMBERS', prefix .. 'idle:' .. account), kind, account)
+  end
+  cursor.pool = cursor.pool or call('SINTER', prefix .. 'free', unpack(kind.needs))
+  return pick(cursor.pool, kind, account)
+end
+
+-- With extended prioritization off: whether a first run that has no candidate waits, or fails.
+local function waits(cursor)
+  local kind = cursor.kind
+  if not kind.attended and #cursor.pool == 0 then return true end
+  local some_ready = false
+  for _, name in ipairs(call('SINTER', unpack(kind.needs))) do
+    local machine = machine_named(name)
+    if not why_not_ready(machine) then
+      some_ready = true
+      if why_no_session(machine, kind, cursor.account) == 'session_busy' then return true end
+    elseif machine.worker or now - machine.offline_since < LONG_OFFLINE_SECONDS then
+      return true
+    end
+  end
+  return not some_ready
+end
+
+local function advance(cursor, after)
+  local head = call('ZRANGEBYSCORE', cursor.heads, after, '+inf', 'WITHSCORES', 'LIMIT', '0', '1')
+  cursor.account, cursor.place, cursor.order = head[1], head[2], tonumber(head[2])
+  return cursor.account
+end
+
+local function open(cursor)
+  cursor.heads = cursor.kind.heads
+  if cursor.kind.attended and group.extended then
+    -- Only the lanes of users with an idle session, however many others are waiting.
+    cursor.heads = prefix .. 'scratch:' .. cursor.kind.name
+    call('ZINTERSTORE', cursor.heads, '2', cursor.kind.heads, prefix .. 'idle', 'WEIGHTS', '1', '0')
+  end
+  return advance(cursor, '-inf')
+end
+
+local function take_head(cursor)
+  local kind, account = cursor.kind, cursor.account
+  local ticket = call('ZPOPMIN', kind.lanes .. account)[1]
+  local place = refile_lane(kind, account)
+  if place and cursor.heads ~= kind.heads then call('ZADD', cursor.heads, place, account) end
+  return ticket, {account, kind.name, cursor.place}
+end
+
+local function lapse_offers()
+  local late = call('ZRANGEBYSCORE', prefix .. 'offered', '-inf', now - OFFER_SECONDS)
+  for _, name in ipairs(late) do
+    local machine = machine_named(name)
+    withdraw_offers(machine)
+    machine.load.asking = false
+    note_change(machine)
+  end
+end
+
+-- Decides on runs until none can be assigned or failed. Returns whether it stopped short of that.
+local function decide(offered_to)
+  local cursors, opened, taken = {}, {}, {} -- the next to visit is the last cursor
+  local first_places = call('ZRANGE', prefix .. 'kinds', '0', '-1', 'REV', 'WITHSCORES')
+  for i = 1, #first_places, 2 do
+    cursors[#cursors + 1] = {name = first_places[i], order = tonumber(first_places[i + 1])}
+  end
+  local room = call('SCARD', prefix .. 'free')
+
+  while #cursors > 0 and #taken < MOST_DECISIONS do
+    local cursor, more = table.remove(cursors), false
+    if group.extended and room == 0 and string.sub(cursor.name, 1, 1) == 'u' then
+      more = false
+    elseif not cursor.kind then
+      cursor.kind, opened[#opened + 1] = kind_named(cursor.name), cursor
+      more = open(cursor)
+    else
+      local machine = candidate(cursor)
+      if not machine and not group.extended and waits(cursor) then break end
+      if machine or not group.extended then
+        local ticket, hold = take_head(cursor)
+        taken[#taken + 1] = id_of(ticket)
+        if machine then
+          local load = machine.load
+          load.holds[ticket], load.offers[#load.offers + 1] = hold, ticket
+          occupy(machine, cursor.account)
+          offered_to[machine.name] = machine
+          if not cursor.kind.attended and machine.sessions >= machine.slots then room = room - 1 end
+        else
+          call('HSET', prefix .. 'doomed', ticket, cjson.encode({hold = hold, version = group.version}))
+        end
+      end
+      more = (cursor.kind.attended or #cursor.pool > 0) and advance(cursor, '(' .. cursor.place)
+    end
+    if more then
+      local at = #cursors
+      while at > 0 and cursors[at].order < cursor.order do at = at - 1 end
+      table.insert(cursors, at + 1, cursor)
+    end
+  end
+
+  call_with('ZREM', 'queue', taken)
+  for _, cursor in ipairs(opened) do
+    if cursor.heads ~= cursor.kind.heads then call('DEL', cursor.heads) end
+  end
+  return #taken == MOST_DECISIONS
+end
+
+-- Assigns, saves, and wakes the agents that got offers, other than `caller`, whose machines go
+-- into `own` instead. Returns the fields that every reply has.
+local function assign(caller, own)
+  local offered_to, woken = {}, {}
+  local more = clear_graves(2000)
+  lapse_offers()
+  refile_kinds()
+  if group.phase == 'live' then
+    more = decide(offered_to) or more
+    refile_kinds()
+  end
+  for name, machine in pairs(offered_to) do
+    relist(machine)
+    changed_machines[name] = machine
+    if machine.worker == caller then
+      own[name] = machine
+    else
+      call('ZADD', prefix .. 'offered', 'NX', now, name)
+      set_membership('offers:' .. machine.worker, name, true)
+      woken[machine.worker] = true
+    end
+  end
+  for worker in pairs(woken) do call('PUBLISH', channels .. worker, 'offer') end
+  return {more = more, doomed = call('EXISTS', prefix .. 'doomed') == 1, version = group.version}
+end
+
+local function finish(reply)
+  save_machines()
+  return cjson.encode(reply)
+end

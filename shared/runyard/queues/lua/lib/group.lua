@@ -1,0 +1,70 @@
+-- What every script starts with: its arguments, and the state of its group.
+--
+-- KEYS[1]  the prefix of the group's keys, which holds their hash tag
+-- ARGV     the installation's id, the prefix of the wake-up channels, a JSON request, a random seed
+--
+-- The keys, after the prefix:
+--   state                  hash: epoch, phase, version, extended, and a rebuild's token and cursor
+--   queue                  sorted set: run id by place
+--   versions               hash: run id -> the latest version seen
+--   lane:<kind>\n<account> sorted set: ticket by place. Runs in a lane are interchangeable
+--   heads:<kind>           sorted set: account by the place of its lane's first run
+--   kinds, unservable      sorted sets: kind by its first place, with and without a capable member
+--   graves                 list: tickets that left lately, whose versions are kept for a while
+--   delivered              sorted set: outbox id by the time it was delivered
+--   doomed                 hash: ticket -> a verdict that Postgres has yet to confirm
+--   profiles, loads        hashes: machine -> what Postgres says of it; what it holds
+--   flow:<f>, label:<l>    sets of the machines that have it
+--   free, unready          sets of machines: ready with a free slot; not ready
+--   idle, idle:<account>   sets: accounts with an idle session on a ready machine; those machines
+--   declared               hash: worker -> the number of its latest declaration
+--   offered                sorted set: machine by the time of its oldest offer
+--   offers:<worker>        set of that worker's machines that it has to ask about
+--
+-- A kind is a mode's initial, a flow and the required labels, joined by tabs. An account is a
+-- case-folded user name, empty for none. A ticket is "<run id>:<version>". Places stay strings on
+-- their way through, since Lua prints only 14 digits of a number.
+
+local call = redis.call
+local prefix, channels, request = KEYS[1], ARGV[2], cjson.decode(ARGV[3])
+local now = call('TIME')
+now = now[1] + now[2] / 1e6
+
+-- A restart, failover or restore changes the server's run id, and a flush removes the state.
+local epoch = ARGV[1] .. string.match(call('INFO', 'server'), 'run_id:(%x+)')
+local state = call('HMGET', prefix .. 'state', 'epoch', 'phase', 'version', 'extended')
+local group = {
+  phase = state[1] == epoch and state[2] or 'stale', -- stale, wiping, loading or live
+  version = tonumber(state[3]) or 0,
+  extended = state[4] == '1',
+}
+local accepting = group.phase == 'loading' or group.phase == 'live'
+local STALE = '{"stale":true}'
+
+-- Calls a variadic command in pieces that fit Lua's stack.
+local function call_with(command, key, list)
+  for first = 1, #list, 2000 do
+    call(command, prefix .. key, unpack(list, first, math.min(first + 1999, #list)))
+  end
+end
+
+local function set_membership(key, member, present)
+  call(present and 'SADD' or 'SREM', prefix .. key, member)
+end
+
+local kinds = {}
+local function kind_named(name)
+  local kind = kinds[name]
+  if not kind then
+    local parts = string.gmatch(name, '[^\t]+')
+    kind = {name = name, attended = parts() == 'a', flow = parts(), labels = {}}
+    kind.heads, kind.lanes = prefix .. 'heads:' .. name, prefix .. 'lane:' .. name .. '\n'
+    kind.needs = {prefix .. 'flow:' .. kind.flow}
+    for label in parts do
+      table.insert(kind.labels, label)
+      table.insert(kind.needs, prefix .. 'label:' .. label)
+    end
+    kinds[name] = kind
+  end
+  return kind
+end

@@ -1,0 +1,1 @@
+"""Runs as Postgres records them: submitting, reading and steering."""

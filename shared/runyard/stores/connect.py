@@ -1,0 +1,81 @@
+"""One process's access to both stores, opened on first use."""
+
+import os
+import threading
+from dataclasses import dataclass
+
+from sqlalchemy import column, select, table
+
+from runyard.errors import Unavailable
+from runyard.settings import Settings
+from runyard.stores import tables
+from runyard.stores.postgres import Postgres
+from runyard.stores.redis import Redis
+
+REVISION = "0001"
+
+
+@dataclass
+class _Opened:
+    postgres: Postgres
+    redis: Redis
+    installation: str
+
+
+class Stores:
+    def __init__(self, settings: Settings, **postgres_options: float) -> None:
+        self.settings = settings
+        self._postgres_options = postgres_options
+        # By process id: a forked child must touch neither its parent's connections nor its locks.
+        self._opened: dict[int, _Opened] = {}
+        self._locks: dict[int, threading.Lock] = {}
+
+    @property
+    def postgres(self) -> Postgres:
+        return self._open().postgres
+
+    @property
+    def redis(self) -> Redis:
+        return self._open().redis
+
+    @property
+    def installation(self) -> str:
+        return self._open().installation
+
+    def recheck(self) -> None:
+        """Notice a database that was replaced or migrated since it was opened."""
+        opened = self._open()
+        opened.installation = _installation(opened.postgres)
+
+    def close(self) -> None:
+        if opened := self._opened.pop(os.getpid(), None):
+            opened.postgres.engine.dispose()
+            opened.redis.close()
+
+    def _open(self) -> _Opened:
+        pid = os.getpid()
+        if opened := self._opened.get(pid):
+            return opened
+        with self._locks.setdefault(pid, threading.Lock()):
+            if pid not in self._opened:
+                urls = self.settings.urls()
+                namespace = self.settings.namespace
+                postgres = Postgres(urls.database_url, namespace, **self._postgres_options)
+                try:
+                    installation = _installation(postgres)
+                except Unavailable:
+                    postgres.engine.dispose()
+                    raise
+                self._opened[pid] = _Opened(postgres, Redis(urls.redis_url), installation)
+            return self._opened[pid]
+
+
+def _installation(postgres: Postgres) -> str:
+    """The installation's id, provided that its schema is the one this code works with."""
+    versions = table("alembic_version", column("version_num"), schema=postgres.namespace)
+    revision = select(versions.c.version_num).scalar_subquery()
+    [(installation, found)] = postgres.rows(select(tables.installation.c.id, revision))
+    if found != REVISION:
+        step = "Run `runyard migrate`." if found < REVISION else "Upgrade Runyard."
+        raise Unavailable(f"The schema is at revision {found}, but {REVISION} is needed. {step}")
+    return str(installation)

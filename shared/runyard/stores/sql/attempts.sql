@@ -1,0 +1,138 @@
+-- Starting and ending attempts. The functions switch sequential scans off because a plan made
+-- while the table was nearly empty would be kept after a bulk submit has filled it.
+
+-- Ends one attempt, and decides whether the run ends with it. `_outcome` is one of:
+--   succeeded, canceled
+--   failed    retried while retries are left
+--   refused   a failure that a retry would not mend
+--   lost      its agent is gone and the outcome is unknown; retried like a failure
+--   released  stopped by an agent that could not renew its lease; costs no retry
+-- Only the running attempt can end the run. Repeating a call changes nothing.
+CREATE OR REPLACE FUNCTION end_attempt(
+    _id uuid, _attempt int, _outcome text, _output json, _code text, _message text)
+RETURNS void LANGUAGE plpgsql
+SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
+AS $$
+DECLARE
+    r run;
+    lost_on text;
+    ending text := CASE WHEN _outcome IN ('succeeded', 'canceled') THEN _outcome ELSE 'failed' END;
+    cause text := concat_ws(': ', _code, _message);
+    comes_back boolean;
+    due timestamptz := clock_timestamp();
+BEGIN
+    SELECT * INTO r FROM run WHERE id = _id FOR NO KEY UPDATE;
+
+    IF r.state IS DISTINCT FROM 'running' OR r.attempt <> _attempt THEN
+        SELECT max(actor) INTO lost_on FROM run_event
+        WHERE run_id = _id AND attempt = _attempt AND event IN ('lost', 'late_result')
+        HAVING bool_and(event = 'lost');
+        IF lost_on IS NULL OR _outcome = 'lost' THEN
+            RETURN;
+        ELSIF _outcome = 'released' THEN
+            UPDATE run SET retries_used = greatest(retries_used - 1, 0) WHERE id = _id;
+        ELSE
+            UPDATE run SET late_result = json_build_object(
+                'attempt', _attempt, 'state', ending, 'output', _output,
+                'error_code', _code, 'error_message', _message)
+            WHERE id = _id;
+        END IF;
+        INSERT INTO run_event (run_id, event, actor, attempt, detail)
+        VALUES (_id, 'late_result', lost_on, _attempt, coalesce(nullif(cause, ''), ending));
+        RETURN;
+    END IF;
+
+    IF _outcome = 'lost' THEN
+        INSERT INTO run_event (run_id, event, actor, attempt, detail)
+        VALUES (_id, 'lost', r.machine, _attempt, _message);
+    END IF;
+
+    comes_back := _outcome = 'released'
+        OR _outcome IN ('failed', 'lost') AND r.retries_used < r.retries;
+    IF r.stop_reason = 'canceled' AND (comes_back OR _outcome = 'lost') THEN
+        comes_back := false;
+        ending := 'canceled';
+    END IF;
+
+    IF NOT comes_back THEN
+        UPDATE run SET state = ending, output = _output, error_code = _code,
+            error_message = _message, completed_on = clock_timestamp(), stop_reason = NULL,
+            version = version + 1
+        WHERE id = _id;
+        RETURN;
+    END IF;
+
+    IF _outcome <> 'released' THEN
+        due := due + make_interval(
+            secs => least(2 ^ least(r.retries_used, 10), 600) * (0.5 + random() / 2));
+    END IF;
+    INSERT INTO run_event (run_id, at, event, actor, attempt, detail)
+    VALUES (_id, r.started_on, 'assigned', r.machine, _attempt, ''),
+           (_id, clock_timestamp(), 'retried', r.machine, _attempt, cause);
+    UPDATE run SET state = 'queued', machine = NULL, started_on = NULL, stop_reason = NULL,
+        moved = NULL, retry_at = due, waiting_since = due, version = version + 1,
+        retries_used = retries_used + (_outcome <> 'released')::int
+    WHERE id = _id;
+END $$;
+
+-- One turn of an agent's slot loop: records the ends, then the starts, and returns what started.
+--
+-- A ticket is "<run id>:<version>". A run starts only if it is unchanged since it got that ticket,
+-- and the machine is unchanged since the agent judged that the run fits there.
+CREATE OR REPLACE FUNCTION take_turn(_worker uuid, _successes json, _other_ends json, _starts json)
+RETURNS TABLE (
+    ticket text, attempt int, run_as text, timeout float8, retryable boolean, inputs text)
+LANGUAGE plpgsql
+SET search_path FROM CURRENT SET enable_seqscan = off SET enable_hashjoin = off
+SET enable_mergejoin = off SET jit = off SET plan_cache_mode = force_generic_plan
+AS $$
+#variable_conflict use_column
+DECLARE
+    recorded int;
+    start record;
+BEGIN
+    -- Machines are locked before runs, here as everywhere. The lock holds off a sign-out,
+    -- maintenance or the loss of the machine until these starts are there for it to see.
+    PERFORM FROM machine
+    WHERE name = ANY (ARRAY(SELECT s.machine FROM json_to_recordset(_starts) AS s(machine text)))
+    ORDER BY name FOR SHARE;
+
+    IF _successes IS NOT NULL THEN
+        UPDATE run SET state = 'succeeded', output = e.output, completed_on = clock_timestamp(),
+            stop_reason = NULL, version = run.version + 1
+        FROM json_to_recordset(_successes) AS e(id uuid, attempt int, output json)
+        WHERE run.id = e.id AND run.attempt = e.attempt
+            AND run.started_on IS NOT NULL AND run.completed_on IS NULL;
+        GET DIAGNOSTICS recorded = ROW_COUNT;
+        IF recorded < json_array_length(_successes) THEN
+            PERFORM end_attempt(e.id, e.attempt, 'succeeded', e.output, NULL, NULL)
+            FROM json_to_recordset(_successes) AS e(id uuid, attempt int, output json);
+        END IF;
+    END IF;
+
+    IF _other_ends IS NOT NULL THEN
+        PERFORM end_attempt(e.id, e.attempt, e.outcome, e.output, e.code, e.message)
+        FROM json_to_recordset(_other_ends)
+            AS e(id uuid, attempt int, outcome text, output json, code text, message text);
+    END IF;
+
+    FOR start IN
+        SELECT m.name, m.flows, s.tickets
+        FROM json_to_recordset(_starts) AS s(machine text, version bigint, tickets text[])
+        JOIN machine m ON m.name = s.machine AND m.version = s.version
+        WHERE m.worker_id = _worker
+            AND (SELECT lease_until FROM worker WHERE id = _worker) > clock_timestamp()
+    LOOP
+        RETURN QUERY
+        UPDATE run SET state = 'running', machine = start.name, attempt = run.attempt + 1,
+            started_on = clock_timestamp(), version = run.version + 1,
+            timeout = coalesce(run.timeout, (start.flows #>> ARRAY[run.flow, 'timeout'])::float8),
+            retries = (start.flows #>> ARRAY[run.flow, 'retries'])::int
+        FROM unnest(start.tickets) AS t(ticket)
+        WHERE run.id = split_part(t.ticket, ':', 1)::uuid
+            AND run.version = split_part(t.ticket, ':', 2)::int
+            AND run.started_on IS NULL AND run.completed_on IS NULL AND run.retry_at IS NULL
+        RETURNING t.ticket, run.attempt, run.run_as, run.timeout, run.retries_used < run.retries,
+            run.inputs::text;
+    END LOOP;
+END $$;

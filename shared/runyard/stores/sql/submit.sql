@@ -1,0 +1,78 @@
+-- Inserts runs in the order given, with one outbox row for each target. All or nothing.
+--
+-- Returns JSON: {enqueued_on, places, outbox: {target: outbox id}, stored: {index: run}}.
+-- `places` has null for each run that was there already, under its id (the call is being repeated)
+-- or its key; `stored` has those runs. A refusal is raised as RY001 (no such target), RY002 (no
+-- such flow) or RY003 (a key with other inputs), with the run's index in square brackets.
+CREATE OR REPLACE FUNCTION submit_runs(_owner text, _runs json, _checks json, _relay_after float8)
+RETURNS text LANGUAGE plpgsql
+SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    wanted record;
+    enqueued timestamptz := clock_timestamp();
+    places bigint[];
+    outbox_ids json;
+    stored json;
+    conflict bigint;
+BEGIN
+    FOR wanted IN
+        SELECT * FROM json_to_recordset(_checks) AS c(index int, target text, flow text)
+    LOOP
+        -- The shared lock keeps the group from being deleted, and does not block other producers.
+        PERFORM FROM machine_group WHERE name = wanted.target FOR KEY SHARE;
+        IF NOT FOUND THEN
+            RAISE SQLSTATE 'RY001' USING MESSAGE = format('no target [%s]', wanted.index);
+        END IF;
+        IF wanted.flow IS NOT NULL AND NOT EXISTS (SELECT FROM flow WHERE name = wanted.flow)
+            AND EXISTS (SELECT FROM machine WHERE group_name = wanted.target)
+        THEN
+            RAISE SQLSTATE 'RY002' USING MESSAGE = format('no flow [%s]', wanted.index);
+        END IF;
+    END LOOP;
+
+    WITH given AS MATERIALIZED (
+        SELECT * FROM ROWS FROM (json_to_recordset(_runs) AS (
+            id uuid, flow text, target text, mode text, priority text, run_as text, account text,
+            requires text[], timeout float8, key text, batch text, inputs json
+        )) WITH ORDINALITY
+    ), inserted AS (
+        INSERT INTO run (id, flow, target, mode, priority, run_as, account, requires, timeout, key,
+                         batch, inputs, owner, enqueued_on, waiting_since)
+        SELECT id, flow, target, mode, priority, run_as, account, coalesce(requires, '{}'), timeout,
+               key, batch, inputs, _owner, enqueued, enqueued
+        FROM given ORDER BY ordinality
+        ON CONFLICT DO NOTHING
+        RETURNING id, target, place
+    ), noted AS (
+        INSERT INTO outbox (due, target, run_ids)
+        SELECT enqueued + make_interval(secs => _relay_after), target, array_agg(id)
+        FROM inserted GROUP BY target
+        RETURNING id, target
+    )
+    SELECT (SELECT array_agg(place ORDER BY ordinality) FROM given FULL JOIN inserted USING (id)),
+           (SELECT json_object_agg(target, id::text) FROM noted)
+    INTO places, outbox_ids;
+
+    IF array_position(places, NULL) IS NOT NULL THEN
+        SELECT json_object_agg(ordinality - 1, first),
+               min(ordinality - 1) FILTER (WHERE first.inputs::jsonb <> given.inputs::jsonb)
+        INTO stored, conflict
+        FROM ROWS FROM (json_to_recordset(_runs) AS (id uuid, flow text, key text, inputs json))
+            WITH ORDINALITY AS given,
+        LATERAL (
+            SELECT * FROM run WHERE id = given.id
+            UNION ALL
+            SELECT * FROM run WHERE owner = _owner AND flow = given.flow AND key = given.key
+            LIMIT 1
+        ) AS first
+        WHERE places[ordinality] IS NULL;
+        IF conflict IS NOT NULL THEN
+            RAISE SQLSTATE 'RY003' USING MESSAGE = format('key has other inputs [%s]', conflict);
+        END IF;
+    END IF;
+
+    RETURN json_build_object(
+        'enqueued_on', enqueued, 'places', places, 'outbox', outbox_ids, 'stored', stored);
+END $$;

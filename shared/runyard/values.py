@@ -1,0 +1,156 @@
+"""What can be stored: the limits on names, numbers and JSON, and the wording of a refusal."""
+
+import math
+import re
+from collections.abc import Iterable
+from datetime import datetime
+from functools import cache
+from typing import Annotated, Any
+
+import orjson
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    StringConstraints,
+    TypeAdapter,
+    ValidationError,
+)
+from pydantic_core import ErrorDetails, to_jsonable_python
+
+from runyard.errors import InvalidInput
+
+MAX_NAME = 256
+MAX_JSON_BYTES = 2 * 1024 * 1024
+MAX_JSON_DEPTH = 100
+MAX_MESSAGE = 10_000
+_TEN_YEARS = 10 * 365 * 86_400
+
+
+def _one_or_many(value: Any) -> Any:
+    return (value,) if isinstance(value, str) else value
+
+
+# Names hold no control characters, which leaves those free to separate the parts of Redis keys.
+Name = Annotated[
+    str, StringConstraints(min_length=1, max_length=MAX_NAME, pattern=r"^[^\x00-\x1f\x7f]*$")
+]
+Names = Annotated[frozenset[Name], BeforeValidator(_one_or_many)]
+Seconds = Annotated[float, Field(gt=0, le=_TEN_YEARS, allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=0, lt=2**31)]
+
+_adapter = cache(TypeAdapter[Any])
+
+
+def checked(field: str, kind: Any, value: Any) -> Any:
+    """Validate one argument, or raise `InvalidInput` with its name."""
+    try:
+        return _adapter(kind).validate_python(value)
+    except ValidationError as error:
+        raise InvalidInput(f"{field}: {first_fault(error)[1]}") from None
+
+
+def checked_name(field: str, value: str) -> str:
+    name: str = checked(field, Name, value)
+    return name
+
+
+def account_of(user: str | None) -> str:
+    """The form in which user names are compared. Empty for no user."""
+    return user.casefold() if user else ""
+
+
+def first_fault(error: ValidationError) -> tuple[tuple[int | str, ...], str]:
+    """Where validation failed and why, without the value, which may be a secret."""
+    fault = error.errors()[0]
+    return fault["loc"], problem_of(fault)
+
+
+def problem_of(fault: ErrorDetails) -> str:
+    plainer = {
+        "string_pattern_mismatch": "must not contain NUL or another control character",
+        "string_unicode": "must not contain a lone surrogate",
+        "extra_forbidden": "is not expected",
+        "missing": "is missing",
+    }
+    return plainer.get(fault["type"], fault["msg"].removeprefix("Value error, "))
+
+
+def escaped(text: str, limit: int | None = None) -> str:
+    """Make any text storable, keeping its start and its end if it is over the limit."""
+    text = text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+    if limit and len(text) > limit:
+        half = (limit - 3) // 2
+        return f"{text[:half]}...{text[-half:]}"
+    return text
+
+
+_OPTIONS = orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_DATACLASS
+_UNSTORABLE_TEXT = re.compile("[\0\ud800-\udfff]")
+
+
+def to_json(field: str, value: Any) -> bytes:
+    """Encode inputs or an output, or raise `InvalidInput` with the place that cannot be stored."""
+    try:
+        encoded = orjson.dumps(value, option=_OPTIONS)
+        # orjson writes NaN as null and accepts NUL. Only a value that may hide one is walked.
+        plain = (value is None or b"null" not in encoded) and b"\\u0000" not in encoded
+        if len(encoded) > 2 * MAX_JSON_DEPTH:
+            plain = plain and encoded.count(b"[") + encoded.count(b"{") <= MAX_JSON_DEPTH
+    except TypeError:
+        plain = False
+    if not plain:
+        encoded = orjson.dumps(_storable(value, (field,)))
+    if len(encoded) > MAX_JSON_BYTES:
+        raise InvalidInput(f"{field}: {len(encoded):,} bytes of JSON is over the limit of 2 MiB")
+    return encoded
+
+
+def _storable(value: Any, path: tuple[Any, ...]) -> Any:
+    """Reduce a value to plain JSON types."""
+    match value:
+        case None | bool():
+            return value
+        case str() if _UNSTORABLE_TEXT.search(value):
+            raise _refusal(path, "NUL and lone surrogates cannot be stored")
+        case str():
+            return value
+        case int() if not -(2**63) <= value < 2**64:
+            raise _refusal(path, "an integer past 64 bits cannot be stored; pass it as text")
+        case int():
+            return value
+        case float() if not math.isfinite(value):
+            raise _refusal(path, "NaN and infinity cannot be stored")
+        case float():
+            return float(value)
+        case datetime() if value.utcoffset() is None:
+            raise _refusal(path, "a time with no zone cannot be stored")
+        case dict() | list() | tuple() | set() | frozenset() if len(path) > MAX_JSON_DEPTH:
+            raise _refusal(path[:1], f"is nested more than {MAX_JSON_DEPTH} deep")
+        case dict():
+            return _storable_object(value.items(), path)
+        case list() | tuple() | set() | frozenset():
+            return [_storable(item, (*path, index)) for index, item in enumerate(value)]
+    try:
+        if isinstance(value, BaseModel) or hasattr(value, "__dataclass_fields__"):
+            simpler = _adapter(type(value)).dump_python(value, by_alias=True)
+        else:
+            simpler = to_jsonable_python(value)
+    except Exception:
+        raise _refusal(path, f"this {type(value).__name__} cannot be stored as JSON") from None
+    return _storable(simpler, path)
+
+
+def _storable_object(items: Iterable[tuple[Any, Any]], path: tuple[Any, ...]) -> dict[str, Any]:
+    result = {}
+    for key, item in items:
+        name = _storable(key, path)
+        name = name if isinstance(name, str) else orjson.dumps(name).decode()
+        if name in result:
+            raise _refusal(path, f"two keys are both {name!r} in JSON")
+        result[name] = _storable(item, (*path, name))
+    return result
+
+
+def _refusal(path: tuple[Any, ...], problem: str) -> InvalidInput:
+    return InvalidInput(f"{escaped('.'.join(map(str, path)), MAX_NAME)}: {problem}")

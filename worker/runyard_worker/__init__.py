@@ -1,0 +1,1 @@
+"""The machine agent: a Celery worker that executes runs."""
