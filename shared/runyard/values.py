@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from functools import cache
 from typing import Annotated, Any
@@ -24,6 +24,8 @@ MAX_NAME = 256
 MAX_JSON_BYTES = 2 * 1024 * 1024
 MAX_JSON_DEPTH = 100
 MAX_MESSAGE = 10_000
+# A log keeps this much of its start, and as much of its end.
+KEPT_LOG_BYTES = 5 * 1024 * 1024
 _TEN_YEARS = 10 * 365 * 86_400
 
 
@@ -39,7 +41,7 @@ Names = Annotated[frozenset[Name], BeforeValidator(_one_or_many)]
 Seconds = Annotated[float, Field(gt=0, le=_TEN_YEARS, allow_inf_nan=False)]
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 
-_adapter = cache(TypeAdapter[Any])
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 def checked(field: str, kind: Any, value: Any) -> Any:
@@ -125,9 +127,9 @@ def _storable(value: Any, path: tuple[Any, ...]) -> Any:
             return float(value)
         case datetime() if value.utcoffset() is None:
             raise _refusal(path, "a time with no zone cannot be stored")
-        case dict() | list() | tuple() | set() | frozenset() if len(path) > MAX_JSON_DEPTH:
+        case Mapping() | list() | tuple() | set() | frozenset() if len(path) > MAX_JSON_DEPTH:
             raise _refusal(path[:1], f"is nested more than {MAX_JSON_DEPTH} deep")
-        case dict():
+        case Mapping():
             return _storable_object(value.items(), path)
         case list() | tuple() | set() | frozenset():
             return [_storable(item, (*path, index)) for index, item in enumerate(value)]

@@ -10,9 +10,8 @@ from runyard.queues.index import PAGE, Entry, kind_of
 from runyard.stores.postgres import Postgres
 from runyard.stores.tables import group, machine, run
 
-# Spelled out in the SQL, so that a prepared statement can still use the partial indexes.
-QUEUED = run.c.state == literal("queued", literal_execute=True)
-RUNNING = run.c.state == literal("running", literal_execute=True)
+QUEUED = run.c.state == "queued"
+RUNNING = run.c.state == "running"
 IN_QUEUE = QUEUED & run.c.retry_at.is_(None)
 
 _ENTRIES = select(

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -45,6 +46,11 @@ def wake_channel(namespace: str, worker: object = "") -> str:
     return f"{namespace}:wake:{worker}"
 
 
+def ask_to_check_stops(stores: Stores, worker: object) -> None:
+    with stores.redis.translating():
+        stores.redis.client.publish(wake_channel(stores.settings.namespace, worker), "stop")
+
+
 class Index:
     def __init__(self, stores: Stores, group: str) -> None:
         self._stores = stores
@@ -78,10 +84,10 @@ class Index:
     def doomed(self) -> dict[str, int]:
         """Some of the tickets that are to fail, with the fleet version that each was judged on."""
         with self._stores.redis.translating():
-            found: Any = self._stores.redis.client.execute_command(  # type: ignore[no-untyped-call]
-                "HSCAN", f"{self.prefix}doomed", 0, "COUNT", PAGE
-            )
-        return {ticket: orjson.loads(verdict)["version"] for ticket, verdict in found[1].items()}
+            found = self._stores.redis.client.hscan_iter(f"{self.prefix}doomed", count=PAGE)
+            return {
+                ticket: orjson.loads(verdict)["version"] for ticket, verdict in islice(found, PAGE)
+            }
 
     def undelivered(self, outbox_ids: Sequence[int]) -> set[int]:
         with self._stores.redis.translating():

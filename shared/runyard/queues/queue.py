@@ -5,7 +5,7 @@ because Redis ignores what is older than what it has. A caller that is cut short
 the scheduler relays runs from the outbox, and members by comparing versions.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 from uuid import uuid4
 
@@ -20,23 +20,23 @@ class Queue:
         self.index = Index(stores, group)
         self._stores = stores
 
-    def put(self, ordered: Sequence[Entry], outbox: str | bool = False) -> int:
-        """Apply entries, which must be in queue order. Returns how many were news to Redis."""
-        replies = [
-            self.index.run(
-                "put_runs",
-                runs=ordered[start : start + PAGE],
-                outbox=outbox,
-                last=start + PAGE >= len(ordered),
-            )
-            for start in range(0, len(ordered), PAGE)
-        ]
-        if replies:
-            self.follow_up(replies[-1])
-        return sum(reply["changed"] for reply in replies)
+    def put(self, ordered: Sequence[Entry], outbox: str | bool = False) -> None:
+        """Apply entries, which must be in queue order."""
+        self.follow_up(self._put(ordered, outbox))
 
-    def sync_runs(self, ids: Iterable[object], outbox: str | bool = False) -> None:
-        self.put(entries.entries_of(self._stores.postgres, ids), outbox)
+    def sync_runs(self, ids: Collection[object]) -> None:
+        self.put(entries.entries_of(self._stores.postgres, ids))
+
+    def verify(self, ids: Collection[object]) -> None:
+        """Sync runs that Redis holds, and start a rebuild if it knows more than Postgres does."""
+        self.follow_up(self._verify(ids))
+
+    def compare_page(self, after: int | None) -> int | None:
+        """Mend one page of the queue, both ways. Returns where the next page starts, if any."""
+        page = entries.page_after(self._stores.postgres, self.group, after)
+        last = int(page[-1][2]) if len(page) == PAGE else None
+        self.verify({entry[0] for entry in page} | set(self.index.queued_ids(after, last)))
+        return last
 
     def sync_fleet(self) -> None:
         if reply := self._put_fleet():
@@ -54,7 +54,7 @@ class Queue:
         """Let time pass: offers lapse, and members that Redis has not heard of are added."""
         reply = self.index.run("reassign", spared=[])
         self.follow_up(reply)
-        if reply["version"] < fleet_version:
+        if reply["version"] != fleet_version:
             self.sync_fleet()
 
     def rebuild_step(self) -> bool:
@@ -63,7 +63,7 @@ class Queue:
         if state["phase"] == "loading":
             cursor = int(state["cursor"]) if state["cursor"] else None
             page = entries.page_after(self._stores.postgres, self.group, cursor)
-            self.put(page)
+            self._put(page)
             complete = len(page) < PAGE
             if complete:
                 self._put_fleet()
@@ -73,13 +73,11 @@ class Queue:
             )
         return bool(state["phase"] == "live")
 
-    def rebuild(self) -> None:
+    def renew(self) -> None:
+        """Build the queue afresh, over whatever Redis has."""
+        self._rebuild(discard=True)
         while not self.rebuild_step():
             pass
-
-    def discard(self) -> None:
-        """Distrust everything that Redis has, so that it is rebuilt."""
-        self._rebuild(discard=True)
 
     def drop(self) -> None:
         state = self._rebuild(discard=True, drop=True)
@@ -89,8 +87,26 @@ class Queue:
     def _rebuild(self, **request: Any) -> Reply:
         return self.index.run("rebuild", token=uuid4().hex, **request)
 
+    def _put(self, ordered: Sequence[Entry], outbox: str | bool = False) -> Reply:
+        ahead = False
+        for start in range(0, len(ordered) or 1, PAGE):
+            page, last = ordered[start : start + PAGE], start + PAGE >= len(ordered)
+            reply = self.index.run("put_runs", runs=page, outbox=outbox, last=last)
+            ahead = ahead or reply["ahead"]
+        return reply | {"ahead": ahead}
+
+    def _verify(self, ids: Collection[object]) -> Reply:
+        found = entries.entries_of(self._stores.postgres, ids)
+        reply = self._put(found)
+        ahead = reply["ahead"] and found == entries.entries_of(self._stores.postgres, ids)
+        if ahead or len(found) < len(ids):  # Postgres was restored, or failed over to a replica.
+            self._rebuild(discard=True)
+        return reply
+
     def _put_fleet(self) -> Reply | None:
         fleet = entries.fleet_since(self._stores.postgres, self.group, self.index.fleet_version())
+        if fleet and fleet["since"] > fleet["version"]:
+            self._rebuild(discard=True)
         return self.index.run("put_fleet", **fleet) if fleet else None
 
     def _judge(self) -> list[str] | None:
@@ -99,6 +115,5 @@ class Queue:
         if not doomed or not verdicts.confirm(self._stores.postgres, self.group, doomed):
             return None
         self._put_fleet()
-        judged = entries.entries_of(self._stores.postgres, (t.partition(":")[0] for t in doomed))
-        self.index.run("put_runs", runs=judged[:PAGE], outbox=False)
+        self._verify({ticket.partition(":")[0] for ticket in doomed})
         return list(doomed)

@@ -1,4 +1,4 @@
-"""Fails the runs that no machine took: `NoCandidateMachine`, which Postgres has the last word on."""
+"""Fails the runs that no machine took: `NoCandidateMachine`, on which Postgres rules."""
 
 from typing import Any
 

@@ -53,7 +53,8 @@ class Postgres:
 
         @event.listens_for(self.engine, "do_connect")
         def connect(dialect: Any, record: Any, args: Any, options: Any) -> _ImpatientConnection:
-            connection = _ImpatientConnection.connect(*args, **options, client_encoding="utf8")
+            options |= {"client_encoding": "utf8", "prepare_threshold": None}
+            connection = _ImpatientConnection.connect(*args, **options)
             connection.reply_seconds = reply_seconds
             return connection
 

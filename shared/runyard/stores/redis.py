@@ -1,6 +1,7 @@
 """Redis: the connection, the loading of Lua scripts, and the translation of errors."""
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from hashlib import sha1
@@ -15,6 +16,7 @@ from runyard.errors import InvalidInput, Unavailable
 from runyard.settings import address_of
 
 _REPLY_SECONDS = 2.0
+_REST_SECONDS = 1.0
 _INCLUDE = "--include "
 
 
@@ -33,6 +35,19 @@ class Redis:
         except ValueError as error:
             raise InvalidInput(f"RUNYARD_REDIS_URL: {error}") from None
         self.client = redis.Redis(connection_pool=self._pool)
+        self._resting_until = 0.0
+
+    def attempt(self, action: Callable[..., object], *arguments: Any) -> None:
+        """Do something that a scheduler makes up for if it fails.
+
+        A silent Redis is then left alone for a while, so that it does not slow every call.
+        """
+        if time.monotonic() >= self._resting_until:
+            try:
+                action(*arguments)
+            except Unavailable as error:
+                if isinstance(error.__cause__, redis.TimeoutError):
+                    self._resting_until = time.monotonic() + _REST_SECONDS
 
     def run(self, script: Path, key: str, *arguments: str | bytes) -> Any:
         source, digest = _load(script)

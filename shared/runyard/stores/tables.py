@@ -120,7 +120,8 @@ run = Table(
         "place",
         BigInteger,
         Computed(
-            "coalesce(-moved, CASE priority WHEN 'high' THEN rank ELSE rank + (1::bigint << 50) END)",
+            "coalesce(-moved, "
+            "CASE priority WHEN 'high' THEN rank ELSE rank + (1::bigint << 50) END)",
             persisted=True,
         ),
         nullable=False,

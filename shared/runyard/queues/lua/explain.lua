@@ -1,21 +1,17 @@
 -- Puts every member through the assignment's filters for one run. Changes nothing.
 --
 -- Request: id, kind, account
--- Reply:   position (from 0, if it is queued), seen, extended, first (whether it is the first run
---          that some member is capable of), machines {name: {obstacle, incapable}}
+-- Reply:   position (from 0, if it is queued), seen (its latest version here),
+--          machines {name: {obstacle, incapable}}
 --include group
---include lanes
 --include machines
 
 if group.phase ~= 'live' then return STALE end
 
 local kind = kind_named(request.kind)
-local place = call('ZSCORE', prefix .. 'queue', request.id)
 local reply = {
   position = call('ZRANK', prefix .. 'queue', request.id),
   seen = call('HGET', prefix .. 'versions', request.id),
-  extended = group.extended,
-  first = place == call('ZRANGE', prefix .. 'kinds', '0', '0', 'WITHSCORES')[2],
   machines = {},
 }
 for _, name in ipairs(call('HKEYS', prefix .. 'profiles')) do

@@ -2,7 +2,7 @@
 --
 -- Request: runs    [[id, version, place or false if it is not to be queued, kind, account], ...]
 --          outbox  the outbox row that the runs belong to, if any; `last` if they complete it
--- Reply:   changed (how many were news), ahead (Redis has seen a later version of one)
+-- Reply:   ahead (whether Redis has seen a later version of one)
 --include group
 --include lanes
 --include machines
@@ -77,5 +77,5 @@ if request.outbox and request.last then
 end
 
 local reply = assign()
-reply.changed, reply.ahead = #versions / 2, ahead
+reply.ahead = ahead
 return finish(reply)

@@ -1,0 +1,38 @@
+"""What the client returns for groups and machines."""
+
+from datetime import datetime
+from uuid import UUID
+
+from pydantic import BaseModel
+
+
+class Group(BaseModel, frozen=True):
+    """`extended` is the setting, None for automatic; `extended_active` is what is in force."""
+
+    id: UUID
+    name: str
+    extended: bool | None
+    extended_active: bool
+    queue_timeout: float | None
+    maintenance: bool
+    machines: tuple[str, ...]
+    owner: str
+    created_on: datetime
+
+
+class Machine(BaseModel, frozen=True):
+    id: UUID
+    name: str
+    group: str
+    online: bool
+    draining: bool
+    maintenance: bool
+    ready: bool
+    slots: int
+    running: int
+    labels: tuple[str, ...]
+    flows: tuple[str, ...]
+    signed_in: tuple[str, ...]
+    offline_since: datetime | None
+    owner: str
+    created_on: datetime

@@ -1,0 +1,127 @@
+"""A flow that is a Python function, plain or async."""
+
+import inspect
+import traceback
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from functools import cached_property
+from types import SimpleNamespace
+from typing import Annotated, Any, NotRequired, get_type_hints
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
+from pydantic.fields import FieldInfo
+from typing_extensions import TypedDict
+
+from runyard.errors import InvalidInput, Reject
+from runyard.flows.context import Context
+from runyard.flows.flow import Flow
+from runyard.slots.attempt import Attempt, Result, failure
+from runyard.values import MAX_NAME, escaped, problem_of, to_json
+
+_NO_OUTPUT = Result("succeeded")
+
+
+class FunctionFlow(Flow):
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        name: str,
+        timeout: float | None,
+        retries: int,
+        requires: Iterable[str],
+    ) -> None:
+        super().__init__(name, timeout, retries, requires)
+        self._function = function
+        parameters = list(inspect.signature(function).parameters.values())
+        self._inputs = parameters[1:]
+        if not parameters or not _is_context(parameters[0]):
+            raise InvalidInput(f"{name}: a flow's first parameter must be `ctx: Context`")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise InvalidInput(f"{name}: a flow must return its output, not yield it")
+
+    def prepare(self) -> None:
+        try:
+            _ = self._validate
+        except Exception as error:
+            cause = str(error).partition("\n")[0]
+            raise InvalidInput(f"{self.name}: its annotations cannot be used: {cause}") from None
+
+    def execute(self, attempt: Attempt) -> Result:
+        context = Context(attempt)
+        try:
+            try:
+                inputs = self._validate(attempt.inputs)
+            except ValidationError as error:
+                return failure(_wrong_inputs(error), "refused")
+            output = self._function(context, **inputs)
+            if output is not None and inspect.isawaitable(output):
+                output = _await(output, attempt)
+        except Reject as refusal:
+            return failure(str(refusal.message), "refused", escaped(str(refusal.code), MAX_NAME))
+        except BaseException as error:
+            return _crash(attempt, error)
+        if context.saw_stop:
+            return failure("It stopped early.")
+        if output is None:
+            return _NO_OUTPUT
+        try:
+            return Result("succeeded", to_json("output", output))
+        except InvalidInput as error:
+            return failure(str(error))
+
+    @cached_property
+    def _validate(self) -> Callable[[str], dict[str, Any]]:
+        named = [it for it in self._inputs if it.kind not in (it.VAR_KEYWORD, it.VAR_POSITIONAL)]
+        annotations = {it.name: it.annotation for it in named if it.annotation is not it.empty}
+        hints = get_type_hints(
+            SimpleNamespace(__annotations__=annotations),
+            getattr(inspect.unwrap(self._function), "__globals__", {}),
+            include_extras=True,
+        )
+        fields = {it.name: _field(hints.get(it.name, Any), it) for it in named}
+        takes_any = any(it.kind == it.VAR_KEYWORD for it in self._inputs)
+        config = ConfigDict(extra="allow" if takes_any else "forbid")
+        shape: Any = TypedDict("Inputs", fields)  # type: ignore[misc]
+        return TypeAdapter(with_config(config)(shape)).validator.validate_json
+
+
+def _is_context(parameter: inspect.Parameter) -> bool:
+    annotation = parameter.annotation
+    return annotation in (parameter.empty, Any) or "Context" in str(annotation)
+
+
+def _field(hint: Any, parameter: inspect.Parameter) -> Any:
+    if isinstance(parameter.default, FieldInfo):
+        return Annotated[hint, parameter.default]
+    return hint if parameter.default is parameter.empty else NotRequired[hint]
+
+
+def _wrong_inputs(error: ValidationError) -> str:
+    return "; ".join(
+        f"inputs.{'.'.join(map(str, fault['loc']))}: {problem_of(fault)}"
+        for fault in error.errors()
+    )
+
+
+def _crash(attempt: Attempt, error: BaseException) -> Result:
+    below_here = error.__traceback__ and error.__traceback__.tb_next
+    report = traceback.TracebackException(type(error), error, below_here)
+    attempt.write("".join(report.format()).encode(errors="backslashreplace"))
+    return failure("".join(report.format_exception_only()).strip())
+
+
+def _await(awaitable: Awaitable[Any], attempt: Attempt) -> Any:
+    import asyncio  # Slot processes of plain flows start sooner without it.
+
+    async def main() -> Any:
+        task, loop = asyncio.ensure_future(awaitable), asyncio.get_running_loop()
+
+        def kill() -> None:
+            attempt.handle = None
+            with suppress(RuntimeError):  # The loop has just closed.
+                loop.call_soon_threadsafe(task.cancel)
+
+        attempt.watch(SimpleNamespace(terminate=lambda: None, kill=kill))
+        return await task
+
+    return asyncio.run(main())

@@ -1,0 +1,102 @@
+"""Celery's events, as Flower expects them. They say nothing of inputs, outputs or messages."""
+
+import os
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from celery import Celery
+from celery.utils.sysinfo import load_average
+from celery.worker.state import SOFTWARE_INFO
+
+from runyard.slots.attempt import Attempt
+
+HEARTBEAT_SECONDS = 2.0
+# Flower asks again every few seconds, so a request that is not repeated means that it has gone.
+_WATCH_SECONDS = 60.0
+_BACKLOG = 10_000
+
+
+class Events:
+    def __init__(self, app: Celery, hostname: str) -> None:
+        self._app = app
+        self._hostname = hostname
+        self._dispatcher: Any = None
+        self._changed: deque[Attempt] = deque(maxlen=_BACKLOG)
+        self._watched_until = 0.0
+        self._next_heartbeat = 0.0
+        self._ending, self._ended = False, threading.Event()
+        self.note = self._changed.extend
+
+    def watch(self, on: bool) -> None:
+        self._watched_until = time.monotonic() + _WATCH_SECONDS * on
+
+    def send(self, active: int, processed: int) -> None:
+        now, ending = time.monotonic(), self._ending
+        events = list(self._task_events()) if now < self._watched_until else []
+        if now >= self._next_heartbeat:
+            self._next_heartbeat = now + HEARTBEAT_SECONDS
+            load = {"active": active, "processed": processed, "loadavg": load_average()}
+            events.append(("worker-heartbeat", {"freq": HEARTBEAT_SECONDS} | load | SOFTWARE_INFO))
+        if ending:
+            events.append(("worker-offline", {"freq": HEARTBEAT_SECONDS} | SOFTWARE_INFO))
+        if events and not self._ended.is_set():
+            self._publish(events)
+        if ending:
+            self._ended.set()
+
+    def end(self, send_now: Callable[[], None]) -> None:
+        """Have the sending thread say goodbye, unless Redis is slow to listen."""
+        self._ending = True
+        send_now()
+        self._ended.wait(1)
+
+    def _publish(self, events: list[tuple[str, dict[str, Any]]]) -> None:
+        connection = self._dispatcher.connection if self._dispatcher else None
+        try:
+            if not connection:
+                connection = self._app.connection_for_write()
+                connection.ensure_connection(max_retries=0)
+                self._dispatcher = self._app.events.Dispatcher(
+                    connection,
+                    self._hostname,
+                    buffer_while_offline=False,
+                    buffer_group=["task"],
+                    buffer_limit=500,
+                )
+                self._dispatcher.send("worker-online", freq=HEARTBEAT_SECONDS, **SOFTWARE_INFO)
+            for kind, fields in events:
+                self._dispatcher.send(kind, **fields)
+            self._dispatcher.flush()
+        except Exception:  # Monitoring is no record, and must never stop the work.
+            self._dispatcher = None
+            if connection:
+                connection.collect()
+
+    def _task_events(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        to_clock = time.time() - time.monotonic()
+        for _ in range(len(self._changed)):
+            attempt = self._changed.popleft()
+            if not attempt.reported:
+                attempt.reported = True
+                start = {"uuid": attempt.id, "timestamp": attempt.started_at + to_clock}
+                about = {"name": attempt.name, "args": "()", "kwargs": "{}"}
+                yield "task-received", start | about | {"retries": attempt.number - 1}
+                yield "task-started", start | {"pid": os.getpid()}
+            if attempt.result and attempt.ended_at:
+                kind, fields = _ending(attempt)
+                yield kind, fields | {"uuid": attempt.id, "timestamp": attempt.ended_at + to_clock}
+                attempt.ended_at = 0
+
+
+def _ending(attempt: Attempt) -> tuple[str, dict[str, Any]]:
+    assert attempt.result
+    outcome, code = attempt.result.outcome, attempt.result.code
+    if outcome == "succeeded":
+        return "task-succeeded", {"runtime": attempt.ended_at - attempt.started_at}
+    if outcome == "canceled":
+        return "task-revoked", {"terminated": True}
+    comes_back = outcome == "released" or (attempt.retryable and outcome != "refused")
+    return "task-retried" if comes_back else "task-failed", {"exception": code}

@@ -1,0 +1,54 @@
+"""The outbox: changes to runs are noted with their commit, and relayed if Redis missed them."""
+
+from contextlib import suppress
+from datetime import timedelta
+from itertools import groupby
+from uuid import UUID
+
+from sqlalchemy import Insert, Update, delete, func, insert, select
+
+from runyard.queues.index import PAGE, Stale
+from runyard.queues.queue import Queue
+from runyard.stores.connect import Stores
+from runyard.stores.tables import group, outbox, run
+
+# The time that a writer has to tell Redis itself.
+RELAY_AFTER_SECONDS = 0.5
+
+
+def noting(target: str, run_id: UUID) -> Insert:
+    due = func.now() + timedelta(seconds=RELAY_AFTER_SECONDS)
+    return insert(outbox).values(target=target, run_ids=[run_id], due=due)
+
+
+def noting_all(change: Update) -> Insert:
+    """One statement that changes runs and notes them. It returns a row for each target."""
+    changed = change.returning(run.c.id, run.c.target).cte()
+    notes = select(changed.c.target, func.array_agg(changed.c.id)).group_by(changed.c.target)
+    return insert(outbox).from_select(["target", "run_ids"], notes).returning(outbox.c.id)
+
+
+def relay(stores: Stores) -> bool:
+    """Deliver and delete a page of due rows. Returns whether more may be due."""
+    postgres = stores.postgres
+    exists = select(group).where(group.c.name == outbox.c.target).exists().label("exists")
+    due = select(outbox.c.id, outbox.c.target, exists).where(outbox.c.due <= func.now())
+    rows = postgres.rows(due.order_by(outbox.c.id).limit(10 * PAGE))
+    for (target, has_group), notes in groupby(sorted(rows, key=_target), _target):
+        ids = [note.id for note in notes]
+        # A stale queue is about to be rebuilt from Postgres, which has these changes.
+        with suppress(Stale):
+            if has_group:
+                _deliver(stores, Queue(stores, target), ids)
+        postgres.execute(delete(outbox).where(outbox.c.id.in_(ids)))
+    return len(rows) == 10 * PAGE
+
+
+def _target(note: tuple[int, str, bool]) -> tuple[str, bool]:
+    return note[1], note[2]
+
+
+def _deliver(stores: Stores, queue: Queue, outbox_ids: list[int]) -> None:
+    if undelivered := queue.index.undelivered(outbox_ids):
+        runs = select(func.unnest(outbox.c.run_ids)).where(outbox.c.id.in_(undelivered))
+        queue.sync_runs({run_id for (run_id,) in stores.postgres.rows(runs)})

@@ -1,0 +1,155 @@
+"""Reads runs, queues and histories from Postgres."""
+
+import re
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+from pydantic import AwareDatetime
+from sqlalchemy import ColumnElement, Row, Text, cast, func, literal, select, union_all
+
+from runyard.errors import InvalidInput, NotFound, Unavailable
+from runyard.queues.entries import IN_QUEUE, QUEUED, RUNNING
+from runyard.runs.models import HistoryEntry, QueueEntry, QueueStatus, Run, RunRef, State
+from runyard.stores.postgres import Postgres
+from runyard.stores.tables import SYSTEM_USER, run, run_event
+from runyard.values import Count, Name, checked
+
+COLUMNS = (
+    *(run.c[name] for name in Run.model_fields if name in run.c),
+    run.c.moved.is_not(None).label("moved_to_top"),
+)
+_LONGEST_POLL_SECONDS = 0.25
+
+
+def id_of(ref: RunRef) -> UUID:
+    run_id: UUID = ref.id if isinstance(ref, Run) else checked("id", UUID, ref)
+    return run_id
+
+
+def run_of(row: Row[*tuple[Any, ...]]) -> Run:
+    return Run.model_validate(row._asdict())
+
+
+def row_of(postgres: Postgres, run_id: UUID, *columns: Any) -> Row[*tuple[Any, ...]]:
+    for row in postgres.rows(select(*columns).where(run.c.id == run_id)):
+        return row
+    raise NotFound(f"There is no run {run_id}.")
+
+
+def get(postgres: Postgres, run_id: UUID) -> Run:
+    return run_of(row_of(postgres, run_id, *COLUMNS))
+
+
+def find(postgres: Postgres, part: str) -> UUID:
+    digits = part.strip().lower().replace("-", "")
+    if not re.fullmatch("[0-9a-f]{1,32}", digits):
+        raise InvalidInput(f"id: {part!r} is not a run's id, nor its start or end")
+    lowest, highest = (UUID(digits.ljust(32, filler)) for filler in "0f")
+    matches: ColumnElement[bool] = run.c.id.between(lowest, highest)
+    if len(digits) < 32:
+        matches |= func.replace(cast(run.c.id, Text), "-", "").endswith(digits)
+    found: list[UUID] = [row.id for row in postgres.rows(select(run.c.id).where(matches).limit(2))]
+    if not found:
+        raise NotFound(f"There is no run {part!r}.")
+    if len(found) > 1:
+        raise InvalidInput(f"id: {part!r} fits several runs; give more of it, best from the end")
+    return found[0]
+
+
+def wait(postgres: Postgres, run_id: UUID, timeout: float | None) -> Run:
+    began = time.monotonic()
+    state = State(row_of(postgres, run_id, run.c.state).state)
+    while not state.final:
+        waited = time.monotonic() - began
+        if timeout is not None and waited >= timeout:
+            raise TimeoutError(f"Run {run_id} is still {state} after {timeout:g} s.")
+        pause = min(0.002 + waited / 5, _LONGEST_POLL_SECONDS)
+        time.sleep(pause if timeout is None else min(pause, timeout - waited))
+        with suppress(Unavailable):  # The run outlasts a restart of Postgres, and so does the wait.
+            state = State(row_of(postgres, run_id, run.c.state).state)
+    return get(postgres, run_id)
+
+
+def search(
+    postgres: Postgres,
+    names: dict[str, str | None],
+    state: State | str | None,
+    since: datetime | None,
+    until: datetime | None,
+    limit: int,
+    offset: int,
+) -> list[Run]:
+    wanted = [
+        run.c[field] == checked(field, Name, name)
+        for field, name in names.items()
+        if name is not None
+    ]
+    if state is not None:
+        wanted.append(run.c.state == checked("state", State, state).value)
+    if since is not None:
+        wanted.append(run.c.enqueued_on >= checked("since", AwareDatetime, since))
+    if until is not None:
+        wanted.append(run.c.enqueued_on < checked("until", AwareDatetime, until))
+    newest_first = select(*COLUMNS).where(*wanted).order_by(run.c.id.desc())
+    page = newest_first.limit(checked("limit", Count, limit))
+    return [run_of(row) for row in postgres.rows(page.offset(checked("offset", Count, offset)))]
+
+
+def queue_page(postgres: Postgres, target: str, limit: int, offset: int) -> list[QueueEntry]:
+    """Running runs, then the queue, then runs that are waiting out a retry delay."""
+    here = run.c.target == target
+    sections = union_all(
+        *(
+            select(run.c.id, literal(number).label("section"), run.c.place)
+            .where(here, condition)
+            .order_by(run.c.place)
+            .limit(offset + limit)
+            for number, condition in enumerate(
+                (RUNNING, IN_QUEUE, QUEUED & run.c.retry_at.is_not(None))
+            )
+        )
+    )
+    page = sections.order_by("section", "place").limit(limit).offset(offset).subquery()
+    running = select(func.count()).where(here, RUNNING).correlate(None).scalar_subquery()
+    rows = postgres.rows(
+        select(*COLUMNS, running.label("running"))
+        .join_from(page, run, run.c.id == page.c.id)
+        .order_by(page.c.section, page.c.place)
+    )
+    return [_entry(run_of(row), line - row.running) for line, row in enumerate(rows, offset + 1)]
+
+
+def _entry(found: Run, position: int) -> QueueEntry:
+    if found.state == State.RUNNING:
+        return QueueEntry(run=found, status=QueueStatus.RUNNING, position=None)
+    is_next = position == 1 and not found.retry_at
+    status = QueueStatus.NEXT_TO_RUN if is_next else QueueStatus.QUEUED
+    return QueueEntry(run=found, status=status, position=position)
+
+
+def history(postgres: Postgres, run_id: UUID) -> list[HistoryEntry]:
+    found = get(postgres, run_id)
+    events = select(run_event).where(run_event.c.run_id == run_id).order_by(run_event.c.id)
+    stored = [HistoryEntry.model_validate(row._asdict()) for row in postgres.rows(events)]
+    return sorted([*_told_by_columns(found), *stored], key=lambda entry: entry.at)
+
+
+def _told_by_columns(found: Run) -> Sequence[HistoryEntry]:
+    actor, attempt = found.machine or SYSTEM_USER, found.attempt or None
+    entries = [HistoryEntry(at=found.enqueued_on, event="queued", actor=found.owner)]
+    if found.started_on:
+        entries.append(
+            HistoryEntry(at=found.started_on, event="assigned", actor=actor, attempt=attempt)
+        )
+    if found.completed_on:
+        detail = ": ".join(filter(None, (found.state, found.error_code, found.error_message)))
+        entries.append(
+            HistoryEntry(
+                at=found.completed_on, event="ended", actor=actor, attempt=attempt, detail=detail
+            )
+        )
+    return entries

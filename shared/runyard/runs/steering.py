@@ -1,0 +1,89 @@
+"""Changes to a run by an operator: its priority, its place, and canceling it."""
+
+from typing import Any
+from uuid import UUID
+
+from sqlalchemy import Connection, func, insert, select, update
+
+from runyard.errors import InvalidState, NotFound
+from runyard.queues import outbox
+from runyard.queues.index import ask_to_check_stops
+from runyard.queues.queue import Queue
+from runyard.runs import reading
+from runyard.runs.models import Priority, Run, State
+from runyard.stores.connect import Stores
+from runyard.stores.tables import machine, move_counter, run, run_event
+
+
+class Steering:
+    def __init__(self, stores: Stores, user: str) -> None:
+        self._stores = stores
+        self._user = user
+
+    def set_priority(self, run_id: UUID, priority: Priority) -> Run:
+        return self._reorder(run_id, "reprioritized", priority.value, priority=priority.value)
+
+    def move_to_top(self, run_id: UUID) -> Run:
+        return self._reorder(run_id, "moved", "to the top", moved=move_counter.next_value())
+
+    def undo_move_to_top(self, run_id: UUID) -> Run:
+        return self._reorder(run_id, "moved", "back to its own place", moved=None)
+
+    def cancel(self, run_id: UUID) -> Run:
+        with self._stores.postgres.transaction() as connection:
+            found = _locked(connection, run_id)
+            if found.state == State.CANCELED or found.stop_reason == "canceled":
+                return found
+            if found.state.final:
+                raise InvalidState(f"Run {run_id} has already {found.state}.")
+            self._record(connection, run_id, "canceled", "")
+            if found.state == State.RUNNING:
+                changed = _update(connection, run_id, stop_reason="canceled")
+                agent = select(machine.c.worker_id).where(machine.c.name == found.machine)
+                worker = connection.scalar(agent)
+            else:
+                ending = {"state": "canceled", "completed_on": func.clock_timestamp()}
+                changed = _requeue(connection, run_id, retry_at=None, **ending)
+        if changed.state == State.RUNNING:
+            self._stores.redis.attempt(ask_to_check_stops, self._stores, worker)
+        else:
+            self._tell_queue(changed)
+        return changed
+
+    def _reorder(self, run_id: UUID, event: str, detail: str, **values: Any) -> Run:
+        with self._stores.postgres.transaction() as connection:
+            found = _locked(connection, run_id)
+            if found.state != State.QUEUED:
+                raise InvalidState(
+                    f"Run {run_id} is {found.state}. Only a queued run can be {event}."
+                )
+            self._record(connection, run_id, event, detail)
+            changed = _requeue(connection, run_id, **values)
+        self._tell_queue(changed)
+        return changed
+
+    def _record(self, connection: Connection, run_id: UUID, event: str, detail: str) -> None:
+        entry = {"run_id": run_id, "event": event, "actor": self._user, "detail": detail}
+        connection.execute(insert(run_event).values(entry))
+
+    def _tell_queue(self, changed: Run) -> None:
+        self._stores.redis.attempt(Queue(self._stores, changed.target).sync_runs, [changed.id])
+
+
+def _locked(connection: Connection, run_id: UUID) -> Run:
+    statement = select(*reading.COLUMNS).where(run.c.id == run_id).with_for_update(key_share=True)
+    for row in connection.execute(statement):
+        return reading.run_of(row)
+    raise NotFound(f"There is no run {run_id}.")
+
+
+def _update(connection: Connection, run_id: UUID, **values: Any) -> Run:
+    statement = update(run).where(run.c.id == run_id).values(values).returning(*reading.COLUMNS)
+    return reading.run_of(connection.execute(statement).one())
+
+
+def _requeue(connection: Connection, run_id: UUID, **values: Any) -> Run:
+    """Change a queued run. Its new version voids any offer of it."""
+    changed = _update(connection, run_id, version=run.c.version + 1, **values)
+    connection.execute(outbox.noting(changed.target, run_id))
+    return changed

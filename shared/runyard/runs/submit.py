@@ -1,0 +1,136 @@
+"""Submits runs: one statement in Postgres, and then their places in Redis."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from operator import itemgetter
+from typing import Any
+from uuid import UUID
+
+import orjson
+from pydantic import TypeAdapter
+from sqlalchemy import Connection, exc, select
+from sqlalchemy.orm import Session
+
+from runyard.errors import InvalidInput, RunyardError, Unavailable, missing
+from runyard.fleet.changes import no_such_group
+from runyard.queues.index import Entry, kind_of
+from runyard.queues.outbox import RELAY_AFTER_SECONDS
+from runyard.queues.queue import Queue
+from runyard.runs.models import Run
+from runyard.runs.requests import Request, checked_requests, row_label
+from runyard.stores import tables
+from runyard.stores.connect import Stores
+from runyard.stores.postgres import sqlstate
+
+Transaction = Connection | Session
+
+_TRIES = 3
+_runs_of = TypeAdapter(list[Run]).validator.validate_python
+
+
+class _Refused(Exception):
+    """What `submit_runs` raised: its SQLSTATE, and the index of the run."""
+
+
+def submit(
+    stores: Stores,
+    owner: str,
+    given: Iterable[Mapping[str, Any]],
+    transaction: Transaction | None,
+    bulk: bool,
+) -> list[Run]:
+    requests = checked_requests(given, bulk)
+    if not requests:
+        return []
+    encoded = orjson.dumps(requests)
+    arguments = {"owner": owner, "runs": encoded.decode(), "checks": _checks(requests)}
+    try:
+        if transaction is None:
+            reply = _commit(stores, requests, arguments)
+            _enqueue(stores, requests, reply)
+        else:
+            reply = _insert_within(stores, transaction, arguments)
+    except _Refused as refused:
+        code, index = refused.args
+        error = _worded(stores, code, requests[index])
+        raise type(error)(f"{row_label(index, bulk)}{error}") from None
+    return _as_runs(orjson.loads(encoded), owner, reply)
+
+
+def _checks(requests: list[Request]) -> str:
+    """Each target and flow once, with the first run that names them."""
+    firsts: dict[tuple[str, str | None], int] = {}
+    for index, request in enumerate(requests):
+        flow = request["flow"] if request.pop("check", True) else None
+        firsts.setdefault((request["target"], flow), index)
+    checks = [{"target": target, "flow": flow, "index": i} for (target, flow), i in firsts.items()]
+    return orjson.dumps(checks).decode()
+
+
+def _commit(stores: Stores, requests: list[Request], arguments: dict[str, str]) -> Any:
+    postgres, sent = stores.postgres, 0
+    while True:
+        before = sent
+        try:
+            with postgres.connect() as connection:
+                sent += 1
+                return _insert(stores, connection, arguments, RELAY_AFTER_SECONDS)
+        except Unavailable as error:
+            if sent in (before, _TRIES):
+                error.ids = [UUID(request["id"]) for request in requests] if sent else ()
+                raise
+
+
+def _insert_within(stores: Stores, transaction: Transaction, arguments: dict[str, str]) -> Any:
+    if not isinstance(transaction, Transaction):
+        raise InvalidInput("transaction: must be a SQLAlchemy Connection or Session")
+    with stores.postgres.translating():
+        connection = transaction.connection() if isinstance(transaction, Session) else transaction
+        if getattr(connection.connection.driver_connection, "autocommit", False):
+            raise InvalidInput("transaction: this connection is in autocommit mode, so it has none")
+        # The savepoint keeps the caller's transaction usable after a refusal.
+        with connection.begin_nested():
+            return _insert(stores, connection, arguments, 0.0)
+
+
+def _insert(stores: Stores, connection: Connection, arguments: dict[str, str], delay: float) -> Any:
+    try:
+        [(reply,)] = stores.postgres.call(connection, "submit_runs", **arguments, relay_after=delay)
+    except exc.DBAPIError as error:
+        code = sqlstate(error) or ""
+        if code.startswith("RY") and (index := re.search(r"\[(\d+)\]", str(error.orig))):
+            raise _Refused(code, int(index[1])) from None
+        raise
+    return orjson.loads(reply)
+
+
+def _worded(stores: Stores, code: str, request: Request) -> RunyardError:
+    if code == "RY001":
+        return no_such_group(stores.postgres, request["target"], "target")
+    if code == "RY002":
+        known = (row.name for row in stores.postgres.rows(select(tables.flow.c.name)))
+        advice = "No agent has registered it. Start one that does, or submit without the check."
+        return missing("flow", request["flow"], known, advice)
+    return InvalidInput(f"key: {request['key']!r} was already used for a run with other inputs")
+
+
+def _enqueue(stores: Stores, requests: list[Request], reply: Any) -> None:
+    by_target: dict[str, list[Entry]] = defaultdict(list)
+    new = (pair for pair in zip(reply["places"], requests, strict=True) if pair[0] is not None)
+    for place, request in sorted(new, key=itemgetter(0)):
+        kind = kind_of(request["mode"], request["flow"], request.get("requires", ()))
+        entry = (request["id"], "1", str(place), kind, request["account"])
+        by_target[request["target"]].append(entry)
+    for target, entries in by_target.items():
+        stores.redis.attempt(Queue(stores, target).put, entries, reply["outbox"][target])
+
+
+def _as_runs(rows: list[Request], owner: str, reply: Any) -> list[Run]:
+    enqueued_on = reply["enqueued_on"]
+    for row in rows:
+        row["owner"], row["enqueued_on"] = owner, enqueued_on
+    for index, stored in (reply["stored"] or {}).items():
+        rows[int(index)] = stored | {"moved_to_top": stored["moved"] is not None}
+    runs: list[Run] = _runs_of(rows)
+    return runs

@@ -1,0 +1,103 @@
+"""The slot loop: hands ended attempts to a source, and starts what the source gives in return.
+
+There is no batching timer. Whatever ends while one turn is under way goes into the next.
+"""
+
+import threading
+from collections.abc import Callable
+from queue import Empty, SimpleQueue
+from typing import Protocol
+
+from runyard.slots.attempt import Attempt, Result
+from runyard.slots.output import current_attempt
+from runyard.slots.threads import Threads
+
+
+class Source(Protocol):
+    """Where a worker's work comes from."""
+
+    # How long the next turn may wait if nothing happens.
+    patience: float
+
+    def turn(self, ended: list[Attempt]) -> list[Attempt]:
+        """Take charge of these ends, and return new attempts. Outages do not raise."""
+
+    def settled(self) -> bool:
+        """Whether every attempt has ended and been recorded."""
+
+    def drain(self) -> None:
+        """Start nothing more."""
+
+    def keep_alive(self) -> dict[tuple[str, int], str]:
+        """Renew the lease. Returns the reasons to stop, by id and attempt."""
+
+    def save_logs(self, attempts: list[Attempt]) -> None: ...
+
+    def leave(self) -> None: ...
+
+
+class SlotLoop:
+    def __init__(
+        self,
+        source: Source,
+        execute: Callable[[Attempt], Result],
+        observe: Callable[[list[Attempt]], None],
+        threads: Threads,
+    ) -> None:
+        self.running: set[Attempt] = set()
+        self.processed = 0
+        self.drained = threading.Event()
+        self._source = source
+        self._execute = execute
+        self._observe = observe
+        self._threads = threads
+        self._draining = False
+        self._slot_threads = 0
+        self._started: SimpleQueue[Attempt] = SimpleQueue()
+        self._ended: SimpleQueue[Attempt | None] = SimpleQueue()
+
+    def wake(self) -> None:
+        self._ended.put(None)
+
+    def drain(self) -> None:
+        self._draining = True
+        self._source.drain()
+        self.wake()
+
+    def run(self) -> None:
+        ended: list[Attempt] = []
+        while True:
+            started = self._source.turn(ended)
+            self._start(started)
+            self._observe(ended + started)
+            if self._draining and self._source.settled():
+                return self.drained.set()
+            ended = self._collect()
+
+    def _start(self, attempts: list[Attempt]) -> None:
+        self.running.update(attempts)
+        while self._slot_threads < len(self.running):
+            self._slot_threads += 1
+            self._threads.start(f"slot {self._slot_threads}", self._serve)
+        for attempt in attempts:
+            self._started.put(attempt)
+
+    def _collect(self) -> list[Attempt]:
+        inbox = self._ended
+        try:
+            first = inbox.get(timeout=self._source.patience)
+        except Empty:
+            return []
+        ended = [it for it in (first, *[inbox.get() for _ in range(inbox.qsize())]) if it]
+        self.running.difference_update(ended)
+        self.processed += len(ended)
+        return ended
+
+    def _serve(self) -> None:
+        take, execute, hand_in = self._started.get, self._execute, self._ended.put
+        while True:
+            attempt = take()
+            current_attempt.set(attempt)
+            attempt.finish(execute(attempt))
+            current_attempt.set(None)
+            hand_in(attempt)
