@@ -1,0 +1,108 @@
+"""The timers. Each makes one pass, which any number of schedulers may make at the same time."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+from typing import Any
+
+from sqlalchemy import ColumnElement, Update, case, func, select, update
+
+from runyard.fleet import membership
+from runyard.queues import outbox
+from runyard.queues.entries import IN_QUEUE
+from runyard.queues.index import PAGE, Stale
+from runyard.queues.queue import Queue
+from runyard.queues.verdicts import fail_unplaced
+from runyard.slots.threads import logger
+from runyard.stores.connect import Stores
+from runyard.stores.tables import group, installation, run, worker
+
+
+class Timers:
+    def __init__(self, stores: Stores) -> None:
+        self._stores = stores
+        self._stale: set[str] = set()
+        self._swept_to: dict[str, int | None] = {}
+
+    def schedule(self) -> dict[Callable[[], None], float]:
+        """Each timer, with the seconds between its passes."""
+        return {
+            self.settle_lost_agents: 0.5,
+            self.end_retry_delays: 0.5,
+            self.enforce_queue_timeouts: 1,
+            self.relay_outbox: 0.5,
+            self.tick_queues: 0.5,
+            self.rebuild_queues: 0.5,
+            self.sweep_queues: 10,
+            self._stores.recheck: 10,
+        }
+
+    def settle_lost_agents(self) -> None:
+        # A lease only counts while Postgres was there for its holder to renew it.
+        now, watch = func.now(), installation.c
+        gap = timedelta(seconds=self._stores.settings.lease_seconds / 2)
+        broken = (watch.watched_on < now - gap) | (
+            func.pg_postmaster_start_time() > watch.watched_since
+        )
+        since = case((broken, now), else_=watch.watched_since)
+        watching = update(installation).values(watched_since=since, watched_on=now)
+        [(unbroken,)] = self._stores.postgres.rows(watching.returning(now - watch.watched_since))
+        expired = (
+            worker.c.lease_until < now,
+            worker.c.lease_until - worker.c.renewed_on < unbroken,
+        )
+        for lost in self._stores.postgres.rows(select(worker).where(*expired)):
+            why = "Its agent died, or went silent for a whole lease. The outcome is unknown."
+            if membership.retire(self._stores, lost.id, why, *expired):
+                logger.warning("Lost an agent on %s.", lost.host)
+
+    def end_retry_delays(self) -> None:
+        requeue = update(run).values(retry_at=None, version=run.c.version + 1)
+        self._change_runs(requeue, run.c.retry_at <= func.now())
+
+    def enforce_queue_timeouts(self) -> None:
+        limits = select(group.c.name, group.c.queue_timeout).where(group.c.queue_timeout > 0)
+        for name, seconds in self._stores.postgres.rows(limits):
+            self._change_runs(
+                fail_unplaced(f"No machine took it within the queue timeout of {seconds:g} s."),
+                run.c.target == name,
+                IN_QUEUE,
+                run.c.waiting_since < func.now() - timedelta(seconds=seconds),
+            )
+
+    def relay_outbox(self) -> None:
+        while outbox.relay(self._stores):
+            pass
+
+    def tick_queues(self) -> None:
+        for name, version in self._groups():
+            try:
+                Queue(self._stores, name).tick(version)
+            except Stale:
+                self._stale.add(name)
+
+    def rebuild_queues(self) -> None:
+        """A page of each in turn, so that a deep queue holds up no other."""
+        while self._stale:
+            for name in list(self._stale):
+                with suppress(Stale):
+                    if Queue(self._stores, name).rebuild_step():
+                        self._stale.discard(name)
+                        logger.info("Rebuilt the queue of %s.", name)
+
+    def sweep_queues(self) -> None:
+        """Compare the stores, a page of each queue a pass, in case anything was missed."""
+        earlier, self._swept_to = self._swept_to, {}
+        for name, _ in self._groups():
+            with suppress(Stale):
+                self._swept_to[name] = Queue(self._stores, name).compare_page(earlier.get(name))
+
+    def _groups(self) -> Any:
+        return self._stores.postgres.rows(select(group.c.name, group.c.version))
+
+    def _change_runs(self, change: Update, *which: ColumnElement[bool]) -> None:
+        some = select(run.c.id).where(*which).limit(PAGE)
+        page = some.with_for_update(skip_locked=True, key_share=True).scalar_subquery()
+        statement = outbox.noting_all(change.where(run.c.id == func.any(func.array(page))))
+        while self._stores.postgres.rows(statement):
+            self._stores.redis.attempt(outbox.relay, self._stores)

@@ -1,0 +1,107 @@
+"""An agent's dealings with Postgres: the ends and starts of its runs, their logs and its lease."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import orjson
+from sqlalchemy import Connection, Row, Text, cast, select
+
+from runyard.queues.entries import RUNNING
+from runyard.runs import logs
+from runyard.slots.attempt import Attempt
+from runyard.slots.lease import Lease
+from runyard.stores.connect import Stores
+from runyard.stores.tables import machine, run
+
+Rows = Sequence[Row[*tuple[Any, ...]]]
+
+
+class Record:
+    def __init__(self, stores: Stores, lease: Lease) -> None:
+        self._stores = stores
+        self._lease = lease
+        self._connection: Connection | None = None
+        self._mine = machine.c.worker_id == lease.worker_id
+        self._on_my_machines = run.c.machine.in_(select(machine.c.name).where(self._mine))
+
+    def take_turn(self, ended: list[Attempt], starts: list[dict[str, Any]]) -> Rows:
+        successes, others = [], []
+        for attempt in ended:
+            assert attempt.result
+            outcome, output, code, message = attempt.result
+            end = {"id": attempt.id, "attempt": attempt.number}
+            if output:
+                end["output"] = orjson.Fragment(output)
+            if outcome == "succeeded":
+                successes.append(end)
+            else:
+                others.append(end | {"outcome": outcome, "code": code, "message": message})
+        with self._own_connection() as connection:
+            return self._stores.postgres.call(
+                connection,
+                "take_turn",
+                worker=self._lease.worker_id,
+                successes=_json(successes),
+                other_ends=_json(others),
+                starts=_json(starts),
+            )
+
+    def profiles(self) -> Rows:
+        columns = select(machine.c.name, machine.c.version, machine.c.signed_in)
+        return self._stores.postgres.rows(columns.where(self._mine))
+
+    def running(self) -> Rows:
+        """What Postgres has running on this agent's machines."""
+        columns = select(
+            cast(run.c.id, Text),
+            *run.c["attempt", "version", "machine", "flow", "mode", "requires", "account"],
+            *run.c["run_as", "timeout"],
+            (run.c.retries_used < run.c.retries).label("retryable"),
+            cast(run.c.inputs, Text),
+        )
+        return self._stores.postgres.rows(columns.where(self._on_my_machines, RUNNING))
+
+    def renew(self) -> dict[tuple[str, int], str] | None:
+        """Returns the reasons to stop runs, or None if the lease has been lost."""
+        stopping = select(run.c.id, run.c.attempt, run.c.stop_reason).where(
+            self._on_my_machines, run.c.stop_reason.is_not(None)
+        )
+        with self._stores.postgres.connect() as connection:
+            if not self._lease.renew(connection):
+                return None
+            return {(str(id), number): why for id, number, why in connection.execute(stopping)}
+
+    def save_logs(self, attempts: list[Attempt]) -> None:
+        unsaved = [
+            (it, it.log, chunks) for it in attempts if it.log and (chunks := it.log.unsaved())
+        ]
+        if unsaved:
+            logs.append(
+                self._stores.postgres,
+                [(it.id, it.number, *chunk) for it, _, chunks in unsaved for chunk in chunks],
+            )
+        for _, log, chunks in unsaved:
+            log.saved(start for start, _ in chunks)
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+
+    @contextmanager
+    def _own_connection(self) -> Iterator[Connection]:
+        """The slot loop keeps one, which saves the pool's test of it on every turn."""
+        postgres = self._stores.postgres
+        with postgres.translating():
+            connection, self._connection = self._connection or postgres.engine.connect(), None
+            try:
+                yield connection
+            except BaseException:
+                connection.invalidate()
+                connection.close()
+                raise
+            self._connection = connection
+
+
+def _json(rows: list[dict[str, Any]]) -> str | None:
+    return orjson.dumps(rows).decode() if rows else None

@@ -1,0 +1,183 @@
+"""One turn of an agent: Redis proposes, the agent checks its sessions, and Postgres decides."""
+
+from typing import Any
+
+from runyard.errors import InvalidState, Unavailable
+from runyard.fleet import membership
+from runyard.queues.index import flow_of, kind_of
+from runyard.queues.queue import Queue
+from runyard.slots.attempt import RELEASED, Attempt, Result
+from runyard.slots.lease import Lease
+from runyard.slots.threads import warn
+from runyard.stores.connect import Stores
+from runyard_worker.claims import Claimer, Claims
+from runyard_worker.record import Record
+from runyard_worker.sessions import Sessions
+
+_TICK_SECONDS = 1.0
+_RETRY_SECONDS = 0.25
+# With outputs of up to 2 MiB, this keeps a statement well within what Postgres accepts.
+_MOST_ENDS = 256
+
+
+class RunSource:
+    def __init__(self, stores: Stores, lease: Lease, offer: membership.Registration) -> None:
+        self.patience = 0.0
+        self._stores = stores
+        self._lease = lease
+        self._offer = offer
+        self._machines = {name: Sessions(offer.slots) for name in offer.names}
+        self._claimer = Claimer(Queue(stores, offer.group), str(lease.worker_id), self._machines)
+        self._record = Record(stores, lease)
+        # Every attempt from its start until Postgres has its end, with its ticket.
+        self._tickets: dict[Attempt, str] = {}
+        self._waiting_ends: list[Attempt] = []
+        self._released_ends: list[Attempt] = []
+        self._draining = self._said_draining = False
+        self._joined = True
+        self._refusals = 0
+
+    def turn(self, ended: list[Attempt]) -> list[Attempt]:
+        self._waiting_ends += ended
+        started: list[Attempt] = []
+        try:
+            if not self._joined or self._draining != self._said_draining:
+                started = self._rejoin()
+            self._release_ends()
+            claims = self._claimer.claim(asking=not self._draining)
+            started += self._record_ends_and_start(claims)
+            self._claimer.follow_up()
+        except Unavailable as error:
+            # The lost reply may have been a start, so nothing is claimed before a rejoin.
+            warn(error)
+            self._joined = self._claimer.in_step = False
+            self._claimer.claim(asking=False)
+        self.patience = self._patience()
+        return started
+
+    def settled(self) -> bool:
+        return self._said_draining and self._joined and not self._tickets
+
+    def drain(self) -> None:
+        self._draining = True
+
+    def keep_alive(self) -> dict[tuple[str, int], str]:
+        if (reasons := self._record.renew()) is not None:
+            return reasons
+        self._joined = False
+        return {(it.id, it.number): RELEASED for it in list(self._tickets) if it.retryable}
+
+    def save_logs(self, attempts: list[Attempt]) -> None:
+        self._record.save_logs(attempts)
+
+    def leave(self) -> None:
+        membership.retire(self._stores, self._lease.worker_id, "Its agent was stopped by force.")
+
+    def close(self) -> None:
+        self._record.close()
+
+    def _patience(self) -> float:
+        if not self._joined:
+            return _RETRY_SECONDS
+        if self._waiting_ends:
+            return 0
+        if self._refusals:
+            return min(0.002 * (2 ** min(self._refusals, 10) - 2), _RETRY_SECONDS)
+        return _TICK_SECONDS if self._claimer.in_step else _RETRY_SECONDS
+
+    def _release_ends(self) -> None:
+        """Free sessions, but only of runs whose ends go into the same statement as any starts."""
+        room = _MOST_ENDS - len(self._released_ends)
+        ends, self._waiting_ends = self._waiting_ends[:room], self._waiting_ends[room:]
+        for attempt in ends:
+            self._claimer.release(attempt.machine, self._tickets[attempt])
+        self._released_ends += ends
+
+    def _record_ends_and_start(self, claims: Claims) -> list[Attempt]:
+        ends = self._released_ends
+        admitted: dict[str, tuple[str, str]] = {}
+        if not ends and not claims:
+            self._refusals = 0
+            return []
+        self._record.save_logs(ends)
+        try:
+            starts = self._admit(claims, admitted)
+            rows = self._record.take_turn(ends, starts)
+            started = []
+            for ticket, number, run_as, timeout, retryable, inputs in rows:
+                machine, flow = admitted.pop(ticket)
+                attempt = Attempt(
+                    ticket[:36], number, flow, inputs, machine, run_as, timeout, retryable
+                )
+                self._tickets[attempt] = ticket
+                started.append(attempt)
+        finally:
+            for ticket, (machine, _) in admitted.items():
+                self._machines[machine].release(ticket)
+        self._forget(ends)
+        claimed = sum(len(claim["runs"]) for claim in claims.values()) // 3
+        self._refusals = self._refusals + 1 if len(started) < claimed else 0
+        if self._refusals:
+            ids = {ticket[:36] for claim in claims.values() for ticket in claim["runs"][::3]}
+            self._claimer.disown(ids - {attempt.id for attempt in started})
+        return started
+
+    def _admit(self, claims: Claims, admitted: dict[str, tuple[str, str]]) -> list[dict[str, Any]]:
+        if any(claim["version"] != self._machines[name].version for name, claim in claims.items()):
+            self._refresh_profiles()
+        starts = []
+        for name, claim in claims.items():
+            sessions, runs, tickets = self._machines[name], claim["runs"], []
+            if claim["version"] == sessions.version and not self._draining:
+                for ticket, account, kind in zip(runs[::3], runs[1::3], runs[2::3], strict=True):
+                    if not sessions.admit(ticket, account, kind):
+                        break  # The rest would overtake it.
+                    admitted[ticket] = name, flow_of(kind)
+                    tickets.append(ticket)
+                starts.append({"machine": name, "version": sessions.version, "tickets": tickets})
+        return starts
+
+    def _forget(self, recorded: list[Attempt]) -> None:
+        for attempt in recorded:
+            del self._tickets[attempt]
+            attempt.log = None
+            if attempt.result and attempt.result.output:  # Monitoring keeps the attempt a while.
+                attempt.result = Result(attempt.result.outcome)
+        self._released_ends = []
+
+    def _refresh_profiles(self) -> None:
+        for name, version, signed_in in self._record.profiles():
+            self._machines[name].update(version, signed_in)
+
+    def _rejoin(self) -> list[Attempt]:
+        """Get back in step with Postgres. Returns the runs whose start this agent had missed."""
+        draining, self._joined = self._draining, True
+        try:
+            membership.join(self._stores, self._lease, self._offer, draining)
+        except membership.NameTaken as error:
+            self._release_ends()
+            self._record_ends_and_start({})
+            raise InvalidState(
+                f"Stopped, since another agent has taken over {error.name!r}."
+            ) from None
+        self._said_draining, self._claimer.in_step = draining, False
+        self._record.renew()
+        known = {(attempt.id, attempt.number) for attempt in self._tickets}
+        return [self._adopt(row) for row in self._record.running() if tuple(row[:2]) not in known]
+
+    def _adopt(self, row: Any) -> Attempt:
+        ticket = f"{row.id}:{row.version - 1}"
+        kind = kind_of(row.mode, row.flow, row.requires)
+        self._machines[row.machine].hold(ticket, row.account, kind)
+        attempt = Attempt(
+            row.id,
+            row.attempt,
+            row.flow,
+            row.inputs,
+            row.machine,
+            row.run_as,
+            row.timeout,
+            row.retryable,
+        )
+        self._tickets[attempt] = ticket
+        return attempt
