@@ -1,0 +1,3 @@
+from runyard_cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The commands. They import the client late, so that `--help` is quick."""

@@ -1,0 +1,215 @@
+"""`runyard submit`, `runyard queue` and `runyard run`."""
+
+import sys
+import time
+from collections.abc import Callable
+from datetime import datetime
+from json import loads
+from typing import TYPE_CHECKING, Annotated, Any
+from uuid import UUID
+
+import typer
+
+from runyard.errors import InvalidInput
+from runyard_cli.commands.common import Json, client, show
+from runyard_cli.text import printable, report
+
+if TYPE_CHECKING:
+    from runyard import Run
+    from runyard.runs.api import Runs
+
+top_commands = typer.Typer()
+commands = typer.Typer(help="See and steer runs.")
+
+Id = Annotated[str, typer.Argument(help="A run's id, or enough of its start or its end.")]
+Limit = Annotated[int, typer.Option(help="The most rows to show.")]
+Offset = Annotated[int, typer.Option(help="Rows to skip.")]
+
+
+def _option(help: str, *names: str, **options: Any) -> Any:
+    return typer.Option(*names, help=help, **options)
+
+
+@top_commands.command()
+def submit(
+    flow: str,
+    target: Annotated[str, _option("The group to run it in.")],
+    inputs: Annotated[
+        list[str] | None, _option("NAME=text or NAME:=JSON. Repeatable.", "--input", "-i")
+    ] = None,
+    run_as: Annotated[str | None, _option("The user whose session it runs in.")] = None,
+    mode: Annotated[str, _option("unattended or attended.")] = "unattended",
+    priority: Annotated[str, _option("normal or high.")] = "normal",
+    requires: Annotated[list[str] | None, _option("A label that it needs. Repeatable.")] = None,
+    timeout: Annotated[float | None, _option("Seconds that it may run for.")] = None,
+    key: Annotated[str | None, _option("Submitting this key again gives the same run.")] = None,
+    batch: Annotated[str | None, _option("A name that related runs share.")] = None,
+    check: Annotated[bool, _option("Refuse a flow that no agent has registered.")] = True,
+    wait: Annotated[
+        bool, _option("Wait for it, and exit 0 only if it succeeds.", "--wait")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Submit a run, and print its id."""
+    runs = client().runs
+    run = runs.submit(
+        flow,
+        _parsed(inputs or []),
+        target=target,
+        run_as=run_as,
+        mode=mode,
+        priority=priority,
+        requires=requires or (),
+        timeout=timeout,
+        key=key,
+        batch=batch,
+        check=check,
+    )
+    if wait:
+        print(f"Waiting for run {run.id}.", file=sys.stderr)
+        _show_end(runs.wait(run), json)
+    elif json:
+        show(run, json)
+    else:
+        print(run.id)
+
+
+@top_commands.command()
+def queue(
+    target: str,
+    watch: Annotated[bool, _option("Keep it up to date, until Ctrl-C.", "--watch")] = False,
+    limit: Limit = 100,
+    offset: Offset = 0,
+    json: Json = False,
+) -> None:
+    """Show what is running in a group, and what is waiting, in order."""
+    from runyard_cli import views
+
+    runs, shown = client().runs, None
+    while True:
+        entries = runs.queue(target, limit, offset)
+        if entries != shown:
+            if watch:
+                views.console().clear()
+            show(entries, json, "Nothing is running or waiting.")
+        if not watch:
+            return _note_more(entries, limit, offset)
+        shown = entries
+        time.sleep(0.5)
+
+
+@commands.command("list")
+def list_runs(
+    target: str | None = None,
+    flow: str | None = None,
+    state: Annotated[str | None, _option("queued, running, succeeded, failed, canceled.")] = None,
+    machine: str | None = None,
+    batch: str | None = None,
+    since: Annotated[str | None, _option("Enqueued from this ISO time, local by default.")] = None,
+    until: Annotated[str | None, _option("Enqueued before this time.")] = None,
+    limit: Limit = 100,
+    offset: Offset = 0,
+    json: Json = False,
+) -> None:
+    """List runs, newest first."""
+    found = client().runs.list(
+        target=target,
+        flow=flow,
+        state=state,
+        machine=machine,
+        batch=batch,
+        since=_time("--since", since),
+        until=_time("--until", until),
+        limit=limit,
+        offset=offset,
+    )
+    show(found, json, "No runs.")
+    _note_more(found, limit, offset)
+
+
+def _on_one_run(name: str, call: str, summary: str) -> None:
+    @commands.command(name, help=summary)
+    def command(id: Id, json: Json = False) -> None:
+        runs, run_id = _found(id)
+        action: Callable[[UUID], Any] = getattr(runs, call)
+        show(action(run_id), json)
+
+
+_on_one_run("show", "get", "Show a run.")
+_on_one_run("explain", "explain", "Say why a run is waiting.")
+_on_one_run("history", "history", "Show what has happened to a run, when, and by whom.")
+_on_one_run("move-to-top", "move_to_top", "Put a queued run ahead of all others.")
+_on_one_run("undo-move-to-top", "undo_move_to_top", "Return a moved run to its own place.")
+_on_one_run("cancel", "cancel", "Cancel a queued run, or stop a running one.")
+
+
+@commands.command()
+def set_priority(
+    id: Id, priority: Annotated[str, typer.Argument(help="normal or high.")], json: Json = False
+) -> None:
+    """Change a queued run's priority."""
+    runs, run_id = _found(id)
+    show(runs.set_priority(run_id, priority), json)
+
+
+@commands.command()
+def logs(id: Id, json: Json = False) -> None:
+    """Print a run's output."""
+    runs, run_id = _found(id)
+    log = runs.logs(run_id)
+    if json:
+        show(log, json)
+    else:
+        print(printable(log.replace("\r\n", "\n")) if sys.stdout.isatty() else log, end="")
+
+
+@commands.command("wait")
+def wait_for_run(
+    id: Id,
+    timeout: Annotated[float | None, _option("Give up after this many seconds.")] = None,
+    json: Json = False,
+) -> None:
+    """Wait for a run, and exit 0 only if it succeeds."""
+    runs, run_id = _found(id)
+    _show_end(runs.wait(run_id, timeout), json)
+
+
+def _found(part: str) -> tuple["Runs", UUID]:
+    runs = client().runs
+    return runs, runs.find(part)
+
+
+def _show_end(run: "Run", as_json: bool) -> None:
+    show(run, as_json)
+    if run.state != "succeeded":
+        report(f"The run ended as {run.state}. See `runyard run logs {run.id.hex[-8:]}`.")
+        raise typer.Exit(1)
+
+
+def _note_more(rows: list[Any], limit: int, offset: int) -> None:
+    if rows and len(rows) == limit:
+        print(f"There may be more: add --offset {offset + limit}.", file=sys.stderr)
+
+
+def _parsed(pairs: list[str]) -> dict[str, Any]:
+    """Text is never guessed to be a number: the flow's annotations convert it."""
+    inputs: dict[str, Any] = {}
+    for pair in pairs:
+        left, equals, text = pair.partition("=")
+        name = left.removesuffix(":")
+        if not (equals and name):
+            raise InvalidInput(f"--input: write {pair!r} as NAME=text or NAME:=JSON.")
+        if name in inputs:
+            raise InvalidInput(f"--input: {name} is given twice.")
+        try:
+            inputs[name] = text if name == left else loads(text)
+        except (ValueError, RecursionError) as error:
+            raise InvalidInput(f"--input: {name} is not JSON ({error}). For text use =.") from None
+    return inputs
+
+
+def _time(option: str, text: str | None) -> datetime | None:
+    try:
+        return datetime.fromisoformat(text).astimezone() if text else None
+    except (ValueError, OverflowError):
+        raise InvalidInput(f"{option}: write a time like 2027-01-31 or 2027-01-31T09:30.") from None

@@ -1,0 +1,145 @@
+"""The commands that start something."""
+
+import logging
+import os
+import socket
+import sys
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Annotated, NoReturn
+
+import typer
+
+from runyard.errors import RunyardError
+from runyard_cli.text import report
+
+commands = typer.Typer()
+
+
+class Pool(StrEnum):
+    PROCESSES = "processes"
+    THREADS = "threads"
+
+
+AppOption = Annotated[
+    str | None, typer.Option("-A", "--app", metavar="MODULE", help="The module or file of flows.")
+]
+GroupOption = Annotated[str | None, typer.Option(help="Its group. Default: one of its own name.")]
+Slots = Annotated[int, typer.Option(help="How many sessions it can have at once.")]
+Labels = Annotated[list[str] | None, typer.Option("--label", help="What it has. Repeatable.")]
+SignedIn = Annotated[list[str] | None, typer.Option(help="A user to sign in. Repeatable.")]
+PoolOption = Annotated[
+    Pool | None, typer.Option(case_sensitive=False, help="Where functions run. Default: processes.")
+]
+
+
+@commands.command()
+def demo() -> None:
+    """Work through a mixed queue on throw-away stores, and clean up."""
+    from runyard_cli.demo import run_demo
+
+    run_demo()
+
+
+@commands.command()
+def up(
+    app: AppOption = None,
+    name: Annotated[str, typer.Option(help="The machine's name.")] = "local",
+    group: GroupOption = None,
+    slots: Slots = 1,
+    labels: Labels = None,
+    signed_in: SignedIn = None,
+    pool: PoolOption = None,
+) -> None:
+    """Start the stores, a scheduler and an agent on this machine, with data that lasts."""
+    from runyard_cli.up import run_up
+
+    single = {"app": app, "name": name, "group": group, "slots": slots, "pool": pool}
+    arguments = [f"--{option}={value}" for option, value in single.items() if value is not None]
+    arguments += [f"--label={label}" for label in labels or ()]
+    arguments += [f"--signed-in={user}" for user in signed_in or ()]
+    raise typer.Exit(run_up(arguments))
+
+
+@commands.command()
+def migrate() -> None:
+    """Create or upgrade the schema."""
+    from runyard.settings import Settings
+    from runyard.stores.migrate import migrate as migrate_schema
+
+    settings = Settings.load()
+    migrate_schema(settings)
+    print(f"The schema {settings.namespace} is up to date.")
+
+
+@commands.command()
+def agent(
+    app: AppOption = None,
+    name: Annotated[
+        str | None, typer.Option(help="The machine's name. Default: the host's.")
+    ] = None,
+    group: GroupOption = None,
+    slots: Slots = 1,
+    labels: Labels = None,
+    signed_in: SignedIn = None,
+    pool: PoolOption = None,
+    simulate: Annotated[
+        int | None, typer.Option(metavar="N", help="Serve N machines, by default on threads.")
+    ] = None,
+) -> None:
+    """Serve as a machine. SIGTERM or Ctrl-C drains it, and a second one stops it by force."""
+    from runyard_worker.agent import AgentOptions, run_agent
+
+    default_name = (
+        socket.gethostname() if simulate is None else f"{group or socket.gethostname()}-sim"
+    )
+    options = AgentOptions(
+        name=default_name if name is None else name,
+        app=app,
+        group=group,
+        slots=slots,
+        labels=labels or (),
+        signed_in=signed_in or (),
+        threads=pool == Pool.THREADS if pool else simulate is not None,
+        simulate=simulate,
+    )
+    _serve(lambda: run_agent(options))
+
+
+@commands.command()
+def scheduler(app: AppOption = None) -> None:
+    """Keep time for the fleet: leases, retries, timeouts and repairs. Run one or more."""
+    from runyard.flows.loading import load_app
+    from runyard.settings import Settings
+    from runyard_scheduler.beat import run_scheduler
+
+    load_app(app)
+    _serve(lambda: run_scheduler(Settings.load()))
+
+
+@commands.command()
+def flower(
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 5555,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+) -> None:
+    """Serve Flower for this installation, behind a password."""
+    from runyard_cli.flower import run_flower
+
+    _serve(lambda: run_flower(host, port))
+
+
+def _serve(service: Callable[[], None]) -> NoReturn:
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logger = logging.getLogger("runyard")
+    logger.handlers, logger.propagate = [handler], False
+    logger.setLevel(logging.INFO)
+    status = 0
+    try:
+        service()
+    except RunyardError as error:
+        report(str(error))
+        status = 1
+    sys.stdout.flush()
+    # A normal exit would wait for threads that a flow has left, and let them work on meanwhile.
+    os._exit(status)

@@ -1,0 +1,134 @@
+"""`runyard demo`: a morning in a finance department, on throw-away stores."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from operator import itemgetter
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from rich.text import Text
+
+from runyard import Client, QueueEntry, Run, RunyardError
+from runyard.settings import Settings
+from runyard.stores.migrate import migrate
+from runyard_cli import views
+from runyard_cli.children import ignore_signals, interrupt_on_signals, start_service
+from runyard_cli.embedded.stack import running_stack
+
+_GROUP = "finance"
+_MACHINES = {
+    "desk": ["--signed-in=ana"],
+    "robot-1": ["--slots=2", "--label=sap"],
+    "robot-2": [],
+}
+_PATIENCE_SECONDS = 40
+
+
+def run_demo() -> None:
+    interrupt_on_signals()
+    with ExitStack() as cleanup:
+        try:
+            _Demo(_start_fleet(cleanup)).play()
+        finally:
+            ignore_signals()
+    _say("Everything is stopped and deleted. For data that lasts: runyard up")
+
+
+def _start_fleet(cleanup: ExitStack) -> Client:
+    _say("Starting Postgres, Redis, a scheduler and three agents.")
+    home = Path(cleanup.enter_context(TemporaryDirectory(prefix="runyard-demo-")))
+    urls = cleanup.enter_context(running_stack(home)).urls
+    yard = cleanup.enter_context(Client(urls.database_url, urls.redis_url))
+    settings: Settings = yard.settings
+    migrate(settings)
+    log = cleanup.enter_context((home / "services.log").open("wb"))
+    agent = ["agent", f"--app={__package__}.demo_flows", f"--group={_GROUP}"]
+    commands = [[*agent, f"--name={name}", *options] for name, options in _MACHINES.items()]
+    services = [start_service(settings, *each, output=log) for each in [["scheduler"], *commands]]
+    for service in services:
+        cleanup.callback(service.stop, 0)
+
+    def all_ready() -> bool:
+        if not all(service.alive() for service in services):
+            raise RunyardError(f"A service stopped: {Path(log.name).read_text('utf-8')[-500:]}")
+        machines = yard.machines.list()
+        return len(machines) == len(_MACHINES) and any(it.signed_in for it in machines)
+
+    _until(all_ready)
+    return yard
+
+
+class _Demo:
+    def __init__(self, yard: Client) -> None:
+        self._yard = yard
+
+    def play(self) -> None:
+        yard, runs = self._yard, self._yard.runs
+        views.show(yard.machines.list(), False)
+
+        _say("The group is in maintenance while the work arrives. Runs queue in order.")
+        yard.groups.set_maintenance(_GROUP, True)
+        skipped = self._submit("approve_payment", run_as="bob", mode="attended")
+        self._submit("approve_payment", run_as="ana", mode="attended")
+        for number in range(1, 6):
+            self._submit("post_invoice", run_as=f"clerk{number}")
+        last = self._submit("export_ledger", run_as="auditor")
+        self._show_queue()
+
+        urgent = self._submit("post_invoice", run_as="treasury", priority="high")
+        runs.move_to_top(last)
+        _say(f"A High run, {views.short(urgent.id)}, overtakes them all.")
+        _say(f"Then an operator moves the last one, {views.short(last.id)}, to the top.", gap=False)
+        in_order = self._show_queue()
+
+        _say("Maintenance ends. Each run goes to a machine that can take it.")
+        yard.groups.set_maintenance(_GROUP, False)
+        _until(lambda: sum(entry.run.state == "running" for entry in runs.queue(_GROUP)) >= 4)
+        self._show_queue()
+
+        _until(lambda: len(runs.queue(_GROUP)) == 1)
+        _say(f"One run was skipped, and kept its place. Why is {views.short(skipped.id)} waiting?")
+        views.show(runs.explain(skipped), False)
+
+        _say("bob signs in at the desk, and it runs.")
+        yard.machines.sign_in("desk", "bob")
+        self._summarize([runs.wait(entry.run, _PATIENCE_SECONDS) for entry in in_order])
+
+    def _submit(self, flow: str, **options: Any) -> Run:
+        return self._yard.runs.submit(flow, target=_GROUP, **options)
+
+    def _show_queue(self) -> list[QueueEntry]:
+        entries = self._yard.runs.queue(_GROUP)
+        views.show(entries, False)
+        return entries
+
+    def _summarize(self, ended: list[Run]) -> None:
+        _say("Summary:")
+        began = min(run.started_on or run.enqueued_on for run in ended)
+        rows = [
+            {"start": f"+{((run.started_on or began) - began).total_seconds():.0f} s"}
+            | {"id": views.short(run.id)}
+            | views.picked(run, "flow mode priority run_as machine state")
+            for run in ended
+        ]
+        rows.sort(key=itemgetter("start"))
+        views.show_view(views.table(rows))
+        states = Counter(run.state for run in ended)
+        _say(
+            f"{len(ended)} runs: " + ", ".join(f"{n} {state}" for state, n in states.items()) + "."
+        )
+
+
+def _say(line: str, gap: bool = True) -> None:
+    views.show_view(Text("\n" * gap + line, "bold"))
+
+
+def _until(condition: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while not condition():
+        if time.monotonic() > deadline:
+            raise RunyardError("The demo made no progress. Is this machine overloaded?")
+        time.sleep(0.05)

@@ -1,0 +1,1 @@
+"""Real Postgres and Redis, as child processes."""

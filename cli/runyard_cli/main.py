@@ -1,0 +1,52 @@
+"""The `runyard` command: its subcommands, and the edge at which errors become one line."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from runyard.errors import RunyardError
+from runyard_cli.commands import groups, machines, runs, services
+from runyard_cli.text import report
+
+app = typer.Typer(
+    help="Run queues for a fleet of machines. To see them at work: runyard demo",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.add_typer(services.commands)
+app.add_typer(runs.top_commands)
+app.add_typer(runs.commands, name="run")
+app.add_typer(machines.commands, name="machine")
+app.add_typer(groups.commands, name="group")
+
+
+@app.callback(invoke_without_command=True)
+def _root(
+    context: typer.Context,
+    show_version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    if show_version or not context.invoked_subcommand:
+        print(f"runyard {version('runyard')}" if show_version else context.get_help())
+        raise typer.Exit
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: list[str]) -> int:
+    try:
+        return int(app(arguments, prog_name="runyard", standalone_mode=False) or 0)
+    except typer.TyperException as error:
+        command = getattr(getattr(error, "ctx", None), "command_path", "runyard")
+        report(f"{error.format_message().rstrip('.')}. See `{command} --help`.")
+        return error.exit_code
+    except (RunyardError, TimeoutError) as error:
+        report(str(error))
+        return 1
+    except (typer.Abort, KeyboardInterrupt):
+        return 130

@@ -1,0 +1,126 @@
+"""Results as tables for people, or as JSON for scripts."""
+
+import shutil
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any
+from uuid import UUID
+
+import orjson
+from pydantic import BaseModel
+from pydantic_core import to_json
+from rich.console import Console, RenderableType
+from rich.console import Group as Stacked
+from rich.table import Table
+from rich.text import Text
+
+from runyard import Explanation, Group, HistoryEntry, Machine, QueueEntry, Run
+from runyard_cli.text import printable
+
+_COLOURS = {"running": "cyan", "succeeded": "green", "failed": "red", "next_to_run": "yellow"}
+
+
+def console() -> Console:
+    """Lines that go to a file or a pipe are not wrapped."""
+    return Console(width=shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000)
+
+
+def show(result: BaseModel | Sequence[BaseModel], as_json: bool, empty: str = "None.") -> None:
+    if as_json:
+        print(to_json(result, indent=2).decode())
+    else:
+        show_view(view_of(result, empty))
+
+
+def show_view(view: RenderableType) -> None:
+    screen = console()
+    with screen.capture() as captured:
+        screen.print(view)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+
+
+def view_of(result: BaseModel | Sequence[BaseModel], empty: str = "None.") -> RenderableType:
+    if isinstance(result, Explanation):
+        return _explanation(result)
+    if isinstance(result, BaseModel):
+        fields = [(name, value) for name, value in result if value not in (None, ())]
+        return table([{"field": name, "value": value} for name, value in fields], header=False)
+    return table([_row(item) for item in result]) if result else Text(empty)
+
+
+def table(rows: Sequence[Mapping[str, Any]], header: bool = True) -> Table:
+    view = Table(box=None, pad_edge=False, show_header=header, header_style="bold")
+    used = [name for name in rows[0] if any(row[name] not in (None, "", ()) for row in rows)]
+    for name in used:
+        view.add_column(name.upper(), overflow="fold", no_wrap=name == "id")
+    for row in rows:
+        view.add_row(*(_cell(name, row[name]) for name in used))
+    return view
+
+
+def short(run_id: UUID) -> str:
+    """The end of an id, since ids that were made together start alike."""
+    return run_id.hex[-8:]
+
+
+def _cell(column: str, value: Any) -> Text:
+    style = _COLOURS.get(value, "") if column in ("state", "status") else ""
+    return Text(printable(_text(value)), style)
+
+
+def _text(value: Any) -> str:
+    match value:
+        case None:
+            return ""
+        case bool():
+            return "yes" if value else "no"
+        case datetime():
+            return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
+        case tuple():
+            return ", ".join(value)
+        case dict() | list() | BaseModel():
+            return orjson.dumps(value, BaseModel.model_dump).decode()
+    return str(value)
+
+
+def _row(item: BaseModel) -> dict[str, Any]:
+    match item:
+        case QueueEntry(run=run):
+            priority = f"{run.priority}, moved" if run.moved_to_top else run.priority
+            head = {"#": item.position, "status": item.status, "id": short(run.id)}
+            return head | picked(run, "flow mode run_as machine") | {"priority": priority}
+        case Run():
+            fields = "flow target state error_code run_as machine enqueued_on"
+            return {"id": short(item.id)} | picked(item, fields)
+        case Machine():
+            head = {"name": item.name, "group": item.group, "status": _status(item)}
+            return head | picked(item, "slots running labels signed_in")
+        case Group():
+            extended = "on" if item.extended_active else "off"
+            return {
+                "name": item.name,
+                "machines": len(item.machines),
+                "extended": extended if item.extended is not None else f"auto ({extended})",
+            } | picked(item, "queue_timeout maintenance")
+    assert isinstance(item, HistoryEntry)
+    return dict(item)
+
+
+def picked(item: BaseModel, fields: str) -> dict[str, Any]:
+    return {name.replace("_", " "): getattr(item, name) for name in fields.split()}
+
+
+def _status(machine: Machine) -> str:
+    if not machine.online:
+        return "offline"
+    return "ready" if machine.ready else "shutting down" if machine.draining else "maintenance"
+
+
+def _explanation(why: Explanation) -> RenderableType:
+    place = f"Position {why.position}. " if why.position else ""
+    parts: list[RenderableType] = [Text(printable(f"{place}{why.message} ({why.reason})"))]
+    verdicts: Iterable[tuple[str, str | None]] = why.machines.items()
+    if rows := [{"machine": name, "verdict": reason or "candidate"} for name, reason in verdicts]:
+        parts.append(table(rows))
+    return Stacked(*parts)
