@@ -3,14 +3,17 @@
 Rows are locked in one order everywhere: workers, groups, machines, runs.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from uuid import UUID
 
 from sqlalchemy import ColumnElement, Connection, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from runyard.errors import NotFound, missing
+from runyard.queues import outbox
 from runyard.queues.queue import Queue
 from runyard.stores.connect import Stores
 from runyard.stores.postgres import Postgres
@@ -23,6 +26,7 @@ class FleetChange:
         self.connection = connection
         self.versions: dict[str, int] = {}
         self.created: set[str] = set()
+        self.runs: dict[str, list[UUID]] = defaultdict(list)
 
     def create_group(self, name: str, owner: str) -> bool:
         """Returns False if it was there already."""
@@ -65,6 +69,11 @@ def changing(stores: Stores) -> Iterator[FleetChange]:
     with stores.postgres.transaction() as connection:
         change = FleetChange(connection)
         yield change
+        for name, run_ids in change.runs.items():
+            connection.execute(outbox.noting(name, run_ids))
+    # Runs first, or Redis would take those of a machine that has left for never started.
+    for name, run_ids in change.runs.items():
+        stores.redis.attempt(Queue(stores, name).sync_runs, run_ids)
     for name in change.versions:
         queue = Queue(stores, name)
         stores.redis.attempt(queue.renew if name in change.created else queue.sync_fleet)

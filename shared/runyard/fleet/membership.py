@@ -78,8 +78,9 @@ def retire(stores: Stores, worker_id: UUID, why: str, *only_if: ColumnElement[bo
         change.update_machines(
             its_machines, worker_id=None, offline_since=func.now(), draining=False
         )
-        running = select(run.c.id, run.c.attempt).where(run.c.machine.in_(names), RUNNING)
-        for run_id, attempt in connection.execute(running).all():
+        running = select(*run.c["id", "attempt", "target"]).where(run.c.machine.in_(names), RUNNING)
+        for run_id, attempt, target in connection.execute(running).all():
+            change.runs[target].append(run_id)
             lost = {"outcome": "lost", "output": None, "code": "MachineLost", "message": why}
             stores.postgres.call(connection, "end_attempt", id=run_id, attempt=attempt, **lost)
         connection.execute(delete(worker).where(its_row))

@@ -1,6 +1,5 @@
 """Celery's events, as Flower expects them. They say nothing of inputs, outputs or messages."""
 
-import os
 import threading
 import time
 from collections import deque
@@ -10,6 +9,8 @@ from typing import Any
 from celery import Celery
 from celery.utils.sysinfo import load_average
 from celery.worker.state import SOFTWARE_INFO
+from kombu.exceptions import KombuError
+from redis import RedisError
 
 from runyard.slots.attempt import Attempt
 
@@ -70,7 +71,7 @@ class Events:
             for kind, fields in events:
                 self._dispatcher.send(kind, **fields)
             self._dispatcher.flush()
-        except Exception:  # Monitoring is no record, and must never stop the work.
+        except (KombuError, RedisError, OSError):  # Events are no record, so these are dropped.
             self._dispatcher = None
             if connection:
                 connection.collect()
@@ -84,7 +85,7 @@ class Events:
                 start = {"uuid": attempt.id, "timestamp": attempt.started_at + to_clock}
                 about = {"name": attempt.name, "args": "()", "kwargs": "{}"}
                 yield "task-received", start | about | {"retries": attempt.number - 1}
-                yield "task-started", start | {"pid": os.getpid()}
+                yield "task-started", start
             if attempt.result and attempt.ended_at:
                 kind, fields = _ending(attempt)
                 yield kind, fields | {"uuid": attempt.id, "timestamp": attempt.ended_at + to_clock}

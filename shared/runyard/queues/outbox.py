@@ -16,9 +16,9 @@ from runyard.stores.tables import group, outbox, run
 RELAY_AFTER_SECONDS = 0.5
 
 
-def noting(target: str, run_id: UUID) -> Insert:
+def noting(target: str, run_ids: list[UUID]) -> Insert:
     due = func.now() + timedelta(seconds=RELAY_AFTER_SECONDS)
-    return insert(outbox).values(target=target, run_ids=[run_id], due=due)
+    return insert(outbox).values(target=target, run_ids=run_ids, due=due)
 
 
 def noting_all(change: Update) -> Insert:

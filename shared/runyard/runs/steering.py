@@ -85,5 +85,5 @@ def _update(connection: Connection, run_id: UUID, **values: Any) -> Run:
 def _requeue(connection: Connection, run_id: UUID, **values: Any) -> Run:
     """Change a queued run. Its new version voids any offer of it."""
     changed = _update(connection, run_id, version=run.c.version + 1, **values)
-    connection.execute(outbox.noting(changed.target, run_id))
+    connection.execute(outbox.noting(changed.target, [run_id]))
     return changed
