@@ -5,6 +5,8 @@ import os
 import pytest
 
 from runyard_cli.embedded.stack import running_stack
+from support.commands import Terminal
+from support.gate import Gate
 from support.site import Site
 
 for name in [name for name in os.environ if name.startswith(("RUNYARD_", "CELERY_", "FLOWER_"))]:
@@ -26,3 +28,14 @@ def site(stack, tmp_path):
 @pytest.fixture
 def yard(site):
     return site.yard
+
+
+@pytest.fixture
+def gate(site):
+    return Gate(site)
+
+
+@pytest.fixture
+def terminal(tmp_path):
+    with Terminal(tmp_path) as terminal:
+        yield terminal

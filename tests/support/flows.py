@@ -37,6 +37,12 @@ app.flow(name="hold_briefly", timeout=0.3)(hold)
 
 
 @app.flow
+def tally(ctx: Context, ledger: Path, seconds: float):
+    note(ledger, ctx.id)
+    time.sleep(seconds)
+
+
+@app.flow
 def echo(ctx: Context, **inputs):
     return inputs
 

@@ -1,0 +1,143 @@
+"""The command line, for people and for scripts."""
+
+import json
+import shlex
+import signal
+import socket
+
+import pytest
+
+from runyard_cli import main
+from support.site import ids
+
+
+@pytest.fixture
+def cli(site, monkeypatch, capsys):
+    for name, value in site.settings.environment().items():
+        monkeypatch.setenv(name, value)
+
+    def run(line, status=0):
+        actual = main.run(shlex.split(line))
+        printed = capsys.readouterr()
+        assert actual == status, printed
+        if status:
+            return printed.err
+        return json.loads(printed.out) if "--json" in line else printed.out
+
+    return run
+
+
+def test_submitting_and_steering(site, cli):
+    cli("group create g")
+    first = cli("submit simulate --target g -i month=007 -i 'rows:=[1, 2]'").strip()
+    second = cli("submit simulate --target g --run-as ana --key k --requires sap --json")
+    assert cli(f"run show {first[-8:]} --json")["inputs"] == {"month": "007", "rows": [1, 2]}
+
+    def order():
+        return [entry["run"]["id"] for entry in cli("queue g --json")]
+
+    for change, expected in (
+        (f"set-priority {second['id']} High", [second["id"], first]),
+        (f"move-to-top {first[:30]}", [first, second["id"]]),
+        (f"undo-move-to-top {first}", [second["id"], first]),
+        (f"cancel {first}", [second["id"]]),
+    ):
+        cli(f"run {change}")
+        assert order() == expected
+    assert cli("queue g").splitlines()[1].split()[:3] == ["1", "next_to_run", second["id"][-8:]]
+    assert "g has no machines yet" in cli(f"run explain {second['id']}")
+    assert "canceled" in cli(f"run history {first}")
+    assert [run["id"] for run in cli("run list --state canceled --since 2020-01-01 --json")] == [
+        first
+    ]
+
+
+def test_waiting_gives_the_runs_status(site, cli):
+    site.agent()
+    ended = cli("submit typed --target g -i day=2027-01-04 --wait --json")
+    assert ended["output"]["weekday"] == 1
+    advice = cli("submit simulate --target g -i fail=true --wait", status=1)
+    assert "Failing, as asked" in cli(advice.split("`runyard ")[1].split("`")[0])
+    assert "succeeded" in cli(f"run wait {ended['id']}")
+
+
+def test_machines_and_groups(site, cli):
+    machine = site.puppet(labels=["sap"])
+    assert cli("machine sign-in m1 Ana --json")["signed_in"] == ["ana"]
+    assert cli("machine maintenance m1 ON --json")["maintenance"]
+    row = cli("machine list").splitlines()[1]
+    assert " ".join(row.split()) == "m1 g maintenance 1 0 sap ana"
+    assert cli("machine sign-out m1 ana --json")["signed_in"] == []
+    assert cli("group update g --extended off --queue-timeout 5 --json")["extended"] is False
+    assert cli("group update g --extended auto --json")["queue_timeout"] == 5
+    assert cli("group maintenance g on --json")["maintenance"]
+    assert "auto (on)" in cli("group list")
+
+    machine.source.leave()
+    cli("machine remove m1")
+    cli("group delete g")
+    assert cli("group list --json") == cli("machine list --json") == []
+
+
+def test_users_text_is_not_markup_or_a_terminal_command(site, cli):
+    cli("group create g")
+    run = site.submit("[bold]x[/red]", {"a": "\x1b[2J\x9b"})
+    assert "[bold]x[/red]" in cli("queue g")
+    assert not {"\x1b", "\x9b"} & set(cli(f"run show {run.id}"))
+
+
+def test_watching_a_queue(site):
+    site.yard.groups.create("g")
+    watcher = site.start("queue", "g", "--watch").said("Nothing is running")
+    watcher.said(ids(site.submit())[0][-8:]).signal(signal.SIGINT)
+    assert watcher.wait() == 130
+
+
+@pytest.mark.parametrize(
+    ("line", "variables", "status", "message"),
+    [
+        ("queue g --wach", {}, 2, "`runyard queue --help`"),
+        ("submit simulate", {}, 2, "--target"),
+        ("redis://:hunter2@h", {}, 2, "No such command"),
+        ("submit f --target g -i x", {}, 1, "NAME=text"),
+        ("submit f --target g -i x:=nope", {}, 1, "not JSON"),
+        ("run list --state done", {}, 1, "'succeeded'"),
+        ("run list --since yesterday", {}, 1, "--since"),
+        ("run show zzz", {}, 1, "not a run's id"),
+        ("queue nowhere", {}, 1, "no target 'nowhere'"),
+        ("queue g", {"NAMESPACE": "absent"}, 1, "Run `runyard migrate`"),
+        ("queue g", {"NAMESPACE": "a-b"}, 1, "RUNYARD_NAMESPACE"),
+        ("queue g", {"REDIS_URL": ""}, 1, "Set both"),
+        ("queue g", {"REDIS_URL": "", "DATABASE_URL": ""}, 1, "Start `runyard up`"),
+        ("queue g", {"DATABASE_URL": "postgresql://u:hunter2@{closed}/d"}, 1, "Check RUNYARD_"),
+        ("migrate", {"DATABASE_URL": "postgresql://u:hunter2@{postgres}/d"}, 1, "authentication"),
+        ("queue g", {"DATABASE_URL": "postgresql://u:a/hunter2@{closed}/d"}, 1, "percent-encoded"),
+    ],
+)
+def test_an_error_is_one_line_without_a_password(
+    cli, stack, monkeypatch, line, variables, status, message
+):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        ports = {"closed": unused.getsockname()[1], "postgres": stack.postgres.port}
+        addresses = {name: f"127.0.0.1:{port}" for name, port in ports.items()}
+        for name, value in variables.items():
+            monkeypatch.setenv(f"RUNYARD_{name}", value.format(**addresses))
+        [error] = cli(line, status).splitlines()
+    assert message in error
+    assert "hunter2" not in error
+
+
+@pytest.mark.parametrize(
+    ("arguments", "settings", "message"),
+    [
+        (["agent", "-A", "no_such_flows"], {}, "no module 'no_such_flows'"),
+        (["agent", "--slots=0"], {}, "--slots"),
+        (["scheduler"], {"namespace": "absent"}, "runyard migrate"),
+    ],
+)
+def test_a_service_that_cannot_start_says_why(site, arguments, settings, message):
+    service = site.start(*arguments, **settings)
+    assert service.wait() == 1
+    [error] = service.output.splitlines()
+    assert message in error
