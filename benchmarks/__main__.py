@@ -1,0 +1,85 @@
+"""Prints the figures as a Markdown table. Systems take turns, and each figure is a median."""
+
+import argparse
+import os
+import platform
+import sys
+from collections import defaultdict
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+
+import psycopg
+import redis
+
+from benchmarks import measures
+from benchmarks.with_celery import Celery
+from benchmarks.with_pgqueuer import PgQueuer, PgQueuerCoroutines
+from benchmarks.with_runyard import Runyard, RunyardProcesses
+from runyard_cli.embedded.stack import running_stack
+
+EVERY = [Runyard, PgQueuer, PgQueuerCoroutines, RunyardProcesses, Celery]
+PLAN = {
+    "drain32": (partial(measures.drain, in_flight=32), EVERY),
+    "drain200": (partial(measures.drain, in_flight=200), EVERY[:3]),
+    "submit": (measures.submit, [Runyard, PgQueuer, Celery]),
+    "latency": (measures.latency, EVERY),
+}
+RATIOS = [(Runyard, PgQueuer), (Runyard, PgQueuerCoroutines), (RunyardProcesses, Celery)]
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--measures", nargs="+", choices=PLAN, default=list(PLAN))
+    parser.add_argument("--systems", nargs="+", choices=[system.__name__ for system in EVERY])
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    figures = defaultdict(lambda: defaultdict(list))
+    with TemporaryDirectory() as home, running_stack(Path(home)) as stack:
+        for measure, systems in map(PLAN.get, options.measures):
+            chosen = [it for it in systems if it.__name__ in (options.systems or [it.__name__])]
+            for system in chosen * options.rounds:
+                with system(stack.urls) as fresh:
+                    for name, value in measure(fresh).items():
+                        print(f"{system.name}: {name} {shown(value)}", file=sys.stderr)
+                        figures[name][system].append(value)
+        print(f"\n{setting(stack.urls)}\n")
+    print_table(figures)
+
+
+def setting(urls):
+    with psycopg.connect(urls.database_url) as postgres, redis.from_url(urls.redis_url) as cache:
+        stores = (
+            f"Postgres {postgres.info.parameter_status('server_version').split()[0]}, "
+            f"Redis {cache.info()['redis_version']}"
+        )
+    return (
+        f"{os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}, "
+        f"{stores}, PgQueuer {version('pgqueuer')}, Celery {version('celery')}"
+    )
+
+
+def print_table(figures):
+    def row(title, cells):
+        print(f"| {title} | {' | '.join(cells)} |")
+
+    columns = [{it: median(values) for it, values in by.items()} for by in figures.values()]
+    row("", figures)
+    row("---", ["---:"] * len(columns))
+    for system in EVERY:
+        row(system.name, [shown(it[system]) if system in it else "" for it in columns])
+    for ours, peer in RATIOS:
+        ratios = [
+            f"{it[ours] / it[peer]:.2f}x" if {ours, peer} <= it.keys() else "" for it in columns
+        ]
+        row(f"{ours.name} ÷ {peer.name}", ratios)
+
+
+def shown(value):
+    return f"{value:.1f}" if value < 100 else f"{round(value, -1):,.0f}"
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,14 @@
+from benchmarks import work
+from runyard import App
+
+app = App()
+
+
+@app.flow
+def nothing(ctx):
+    pass
+
+
+@app.flow
+def stamp(ctx):
+    work.stamp()

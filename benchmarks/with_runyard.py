@@ -1,0 +1,56 @@
+"""Runyard, through its client, with real agents and a scheduler."""
+
+from itertools import cycle
+
+from benchmarks.system import WORKERS, System
+from runyard import Client
+from runyard.stores.migrate import migrate
+
+
+class Runyard(System):
+    name, pool = "Runyard, threads", "threads"
+
+    def __init__(self, urls):
+        super().__init__(urls)
+        self._yard = Client(urls.database_url, urls.redis_url, namespace="bench")
+        self._users = cycle([f"user{number}" for number in range(1000)])
+        migrate(self._yard.settings)
+        self.callback(self.sql, "DROP SCHEMA bench CASCADE")
+        self.enter_context(self._yard)
+        self._yard.groups.create("g", extended=True)
+        self._yard.groups.set_maintenance("g", True)
+        self._spawn("scheduler")
+        self.until(lambda: "running" in (self.folder / "log").read_text())
+
+    def start_workers(self, in_flight):
+        options = ["--group=g", f"--slots={in_flight // WORKERS}", f"--pool={self.pool}"]
+        for number in range(WORKERS):
+            self._spawn("agent", "--app=benchmarks.flows", f"--name=m{number}", *options)
+        self.until(lambda: len(self._yard.machines.list()) == WORKERS)
+
+    def release(self):
+        self._yard.groups.set_maintenance("g", False)
+
+    def submit(self, task):
+        self._yard.runs.submit(task, target="g", run_as=next(self._users))
+
+    def submit_many(self, task, count):
+        rows = [{"flow": task, "target": "g", "run_as": next(self._users)} for _ in range(count)]
+        self._yard.runs.submit_many(rows)
+
+    def last_end(self, jobs):
+        if self._yard.runs.queue("g", limit=1):
+            return None
+        count, last = self.sql(
+            "SELECT count(*), max(completed_on) FROM bench.run WHERE state = 'succeeded'"
+        )
+        assert count == jobs
+        return last.timestamp()
+
+    def _spawn(self, *arguments):
+        self.spawn("runyard_cli", *arguments, **self._yard.settings.environment())
+
+
+class RunyardProcesses(Runyard):
+    name, pool = "Runyard, processes", "processes"
+    drain_jobs = 20_000
