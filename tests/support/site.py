@@ -130,7 +130,6 @@ class Puppet:
         self.lease = Lease(600)
         membership.join(site.stores, self.lease, offer)
         self.source = RunSource(site.stores, self.lease, offer)
-        site.callback(self.source.close)
         self.running = {}
         self.started = []
         self.turn()

@@ -1,27 +1,24 @@
 """An agent's dealings with Postgres: the ends and starts of its runs, their logs and its lease."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import orjson
-from sqlalchemy import Connection, Row, Text, cast, select
+from sqlalchemy import Text, cast, select
 
 from runyard.queues.entries import RUNNING
 from runyard.runs import logs
 from runyard.slots.attempt import Attempt
 from runyard.slots.lease import Lease
 from runyard.stores.connect import Stores
+from runyard.stores.postgres import Rows
 from runyard.stores.tables import machine, run
-
-Rows = Sequence[Row[*tuple[Any, ...]]]
 
 
 class Record:
     def __init__(self, stores: Stores, lease: Lease) -> None:
         self._stores = stores
         self._lease = lease
-        self._connection: Connection | None = None
+        self._worker = str(lease.worker_id)
         self._mine = machine.c.worker_id == lease.worker_id
         self._on_my_machines = run.c.machine.in_(select(machine.c.name).where(self._mine))
 
@@ -37,15 +34,13 @@ class Record:
                 successes.append(end)
             else:
                 others.append(end | {"outcome": outcome, "code": code, "message": message})
-        with self._own_connection() as connection:
-            return self._stores.postgres.call(
-                connection,
-                "take_turn",
-                worker=self._lease.worker_id,
-                successes=_json(successes),
-                other_ends=_json(others),
-                starts=_json(starts),
-            )
+        return self._stores.postgres.call(
+            "take_turn",
+            worker=self._worker,
+            successes=_json(successes),
+            other_ends=_json(others),
+            starts=_json(starts),
+        )
 
     def profiles(self) -> Rows:
         columns = select(machine.c.name, machine.c.version, machine.c.signed_in)
@@ -83,24 +78,6 @@ class Record:
             )
         for _, log, chunks in unsaved:
             log.saved(start for start, _ in chunks)
-
-    def close(self) -> None:
-        if self._connection:
-            self._connection.close()
-
-    @contextmanager
-    def _own_connection(self) -> Iterator[Connection]:
-        """The slot loop keeps one, which saves the pool's test of it on every turn."""
-        postgres = self._stores.postgres
-        with postgres.translating():
-            connection, self._connection = self._connection or postgres.engine.connect(), None
-            try:
-                yield connection
-            except BaseException:
-                connection.invalidate()
-                connection.close()
-                raise
-            self._connection = connection
 
 
 def _json(rows: list[dict[str, Any]]) -> str | None:

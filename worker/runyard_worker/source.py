@@ -73,9 +73,6 @@ class RunSource:
     def leave(self) -> None:
         membership.retire(self._stores, self._lease.worker_id, "Its agent was stopped by force.")
 
-    def close(self) -> None:
-        self._record.close()
-
     def _patience(self) -> float:
         if not self._joined:
             return _RETRY_SECONDS

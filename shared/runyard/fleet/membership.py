@@ -82,6 +82,6 @@ def retire(stores: Stores, worker_id: UUID, why: str, *only_if: ColumnElement[bo
         for run_id, attempt, target in connection.execute(running).all():
             change.runs[target].append(run_id)
             lost = {"outcome": "lost", "output": None, "code": "MachineLost", "message": why}
-            stores.postgres.call(connection, "end_attempt", id=run_id, attempt=attempt, **lost)
+            stores.postgres.call("end_attempt", connection, id=run_id, attempt=attempt, **lost)
         connection.execute(delete(worker).where(its_row))
     return True

@@ -53,6 +53,12 @@ def waiter(*fds: int) -> Callable[[], list[tuple[int, int]]]:
     return poll.poll
 
 
+def is_readable(fd: int) -> bool:
+    poll = select.poll()
+    poll.register(fd, select.POLLIN)
+    return bool(poll.poll(0))
+
+
 def reset_in_forks(signum: int) -> None:
     """Keep a handler from being inherited, since `multiprocessing` stops its children by signal."""
     os.register_at_fork(after_in_child=lambda: signal.signal(signum, signal.SIG_DFL))

@@ -18,16 +18,8 @@ Chunk = tuple[str, int, int, bytes]
 def append(postgres: Postgres, chunks: Sequence[Chunk]) -> None:
     """Safe to repeat."""
     ids, attempts, starts, data = map(list, zip(*chunks, strict=True))
-    with postgres.connect() as connection:
-        postgres.call(
-            connection,
-            "append_logs",
-            ids=ids,
-            attempts=attempts,
-            starts=starts,
-            data=data,
-            kept=KEPT_LOG_BYTES,
-        )
+    columns = {"ids": ids, "attempts": attempts, "starts": starts, "data": data}
+    postgres.call("append_logs", None, **columns, kept=KEPT_LOG_BYTES)
 
 
 def read(postgres: Postgres, run_id: UUID) -> str:

@@ -34,7 +34,7 @@ def run_of(row: Row[*tuple[Any, ...]]) -> Run:
     return Run.model_validate(row._asdict())
 
 
-def row_of(postgres: Postgres, run_id: UUID, *columns: Any) -> Row[*tuple[Any, ...]]:
+def row_of(postgres: Postgres, run_id: UUID, *columns: Any) -> Any:
     for row in postgres.rows(select(*columns).where(run.c.id == run_id)):
         return row
     raise NotFound(f"There is no run {run_id}.")

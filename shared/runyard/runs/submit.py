@@ -1,6 +1,5 @@
 """Submits runs: one statement in Postgres, and then their places in Redis."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from operator import itemgetter
@@ -9,7 +8,7 @@ from uuid import UUID
 
 import orjson
 from pydantic import TypeAdapter
-from sqlalchemy import Connection, exc, select
+from sqlalchemy import Connection, select
 from sqlalchemy.orm import Session
 
 from runyard.errors import InvalidInput, RunyardError, Unavailable, missing
@@ -21,16 +20,12 @@ from runyard.runs.models import Run
 from runyard.runs.requests import Request, checked_requests, row_label
 from runyard.stores import tables
 from runyard.stores.connect import Stores
-from runyard.stores.postgres import sqlstate
+from runyard.stores.postgres import Postgres, Refused
 
 Transaction = Connection | Session
 
 _TRIES = 3
 _runs_of = TypeAdapter(list[Run]).validator.validate_python
-
-
-class _Refused(Exception):
-    """What `submit_runs` raised: its SQLSTATE, and the index of the run."""
 
 
 def submit(
@@ -51,8 +46,8 @@ def submit(
             _enqueue(stores, requests, reply)
         else:
             reply = _insert_within(stores, transaction, arguments)
-    except _Refused as refused:
-        code, index = refused.args
+    except Refused as refused:
+        code, index = refused.args[0], int(refused.args[1])
         error = _worded(stores, code, requests[index])
         raise type(error)(f"{row_label(index, bulk)}{error}") from None
     return _as_runs(orjson.loads(encoded), owner, reply)
@@ -69,16 +64,14 @@ def _checks(requests: list[Request]) -> str:
 
 
 def _commit(stores: Stores, requests: list[Request], arguments: dict[str, str]) -> Any:
-    postgres, sent = stores.postgres, 0
+    postgres, tries = stores.postgres, 0
     while True:
-        before = sent
         try:
-            with postgres.connect() as connection:
-                sent += 1
-                return _insert(stores, connection, arguments, RELAY_AFTER_SECONDS)
+            return _insert(postgres, None, arguments, RELAY_AFTER_SECONDS)
         except Unavailable as error:
-            if sent in (before, _TRIES):
-                error.ids = [UUID(request["id"]) for request in requests] if sent else ()
+            tries += 1
+            if tries == _TRIES:
+                error.ids = [UUID(request["id"]) for request in requests]
                 raise
 
 
@@ -91,17 +84,13 @@ def _insert_within(stores: Stores, transaction: Transaction, arguments: dict[str
             raise InvalidInput("transaction: this connection is in autocommit mode, so it has none")
         # The savepoint keeps the caller's transaction usable after a refusal.
         with connection.begin_nested():
-            return _insert(stores, connection, arguments, 0.0)
+            return _insert(stores.postgres, connection, arguments, 0.0)
 
 
-def _insert(stores: Stores, connection: Connection, arguments: dict[str, str], delay: float) -> Any:
-    try:
-        [(reply,)] = stores.postgres.call(connection, "submit_runs", **arguments, relay_after=delay)
-    except exc.DBAPIError as error:
-        code = sqlstate(error) or ""
-        if code.startswith("RY") and (index := re.search(r"\[(\d+)\]", str(error.orig))):
-            raise _Refused(code, int(index[1])) from None
-        raise
+def _insert(
+    postgres: Postgres, within: Connection | None, arguments: dict[str, str], delay: float
+) -> Any:
+    [(reply,)] = postgres.call("submit_runs", within, **arguments, relay_after=delay)
     return orjson.loads(reply)
 
 

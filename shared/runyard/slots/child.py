@@ -1,10 +1,10 @@
 """A child of the process pool: it executes one attempt after another, until it is killed."""
 
-import marshal
 import os
+import pickle
 import signal
+import socket
 import sys
-from multiprocessing.connection import Connection
 
 from runyard.flows.loading import load_app
 from runyard.processes import posix
@@ -23,8 +23,9 @@ def _note_stop(*_: object) -> None:
 
 
 def main(fd: str, reference: str | None = None) -> None:
-    channel: Connection[None, None] = Connection(int(fd))
-    os.set_inheritable(int(fd), False)
+    channel = socket.socket(fileno=int(fd))
+    channel.set_inheritable(False)
+    requests = open(int(fd), "rb", closefd=False)  # noqa: SIM115
     posix.adopt_orphans()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
@@ -32,9 +33,9 @@ def main(fd: str, reference: str | None = None) -> None:
     signal.signal(signal.SIGTERM, _note_stop)
     posix.reset_in_forks(signal.SIGTERM)
     folder, streams = os.getcwd(), (sys.stdout, sys.stderr)  # noqa: PTH109
-    channel.send_bytes(b"")
+    channel.sendall(pickle.dumps("ready"))
     while True:
-        attempt = _ChildAttempt(*marshal.loads(channel.recv_bytes()))
+        attempt = _ChildAttempt(*pickle.load(requests))
         flow = flows.get(attempt.name)
         result = flow.execute(attempt) if flow else failure("Its code has lost this flow.")
         for stream in streams:
@@ -42,7 +43,7 @@ def main(fd: str, reference: str | None = None) -> None:
         os.chdir(folder)
         # Whatever the flow left running is killed together with this process.
         reusable = not (attempt.stop_reason or posix.has_children())
-        channel.send_bytes(marshal.dumps((tuple(result), reusable)))
+        channel.sendall(pickle.dumps((*result, reusable)))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 """The slot loop: hands ended attempts to a source, and starts what the source gives in return.
 
-There is no batching timer. Whatever ends while one turn is under way goes into the next.
+A turn costs much the same for one attempt as for ten. So whatever ends while one turn is under way
+goes into the next, which also waits for as long as further ends follow within a moment.
 """
 
 import threading
+import time
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import Protocol
@@ -11,6 +13,8 @@ from typing import Protocol
 from runyard.slots.attempt import Attempt, Result
 from runyard.slots.output import current_attempt
 from runyard.slots.threads import Threads
+
+_GATHER_SECONDS = 0.0002
 
 
 class Source(Protocol):
@@ -88,6 +92,9 @@ class SlotLoop:
             first = inbox.get(timeout=self._source.patience)
         except Empty:
             return []
+        seen = -1
+        while first and seen < (seen := inbox.qsize()) < len(self.running) - 1:
+            time.sleep(_GATHER_SECONDS)
         ended = [it for it in (first, *[inbox.get() for _ in range(inbox.qsize())]) if it]
         self.running.difference_update(ended)
         self.processed += len(ended)

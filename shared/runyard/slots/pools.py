@@ -1,11 +1,13 @@
 """Where an attempt executes: on its slot's thread, or in a child process that is kept for reuse."""
 
-import marshal
 import os
+import pickle
+import socket
 import subprocess
 from collections import deque
 from collections.abc import Callable
-from multiprocessing.connection import Pipe
+from contextlib import suppress
+from typing import Any
 
 from runyard.errors import RunyardError
 from runyard.flows.app import App
@@ -40,73 +42,72 @@ class ProcessPool:
         if not isinstance(flow, FunctionFlow):
             return flow.execute(attempt)
         try:
-            result, child = self._take().execute(attempt)
+            child = self._child_executing(attempt)
         except (OSError, RunyardError) as error:
             return failure(f"Cannot start a process for it: {error}")
-        if child:
+        result, reusable = child.result_of(attempt)
+        if reusable:
             self._idle.append(child)
         return result
 
-    def _take(self) -> "_Child":
-        while True:
-            try:
-                child = self._idle.pop()
-            except IndexError:
-                return _Child(self._reference)
-            if child.is_sound():
-                return child
+    def _child_executing(self, attempt: Attempt) -> "_Child":
+        # One that died while it was idle has not seen the attempt, and must not cost a run.
+        with suppress(IndexError):
+            while not (child := self._idle.pop()).send(attempt):
+                pass
+            return child
+        child = _Child(self._reference)
+        attempt.watch(child.tree)
+        child.wait_until_ready()
+        if not child.send(attempt):
+            raise RunyardError("It ended at once.")
+        return child
 
 
 class _Child:
     def __init__(self, reference: str | None) -> None:
-        self._channel, theirs = Pipe()
+        self._channel, theirs = socket.socketpair()
         with theirs:
             arguments = filter(None, (str(theirs.fileno()), reference))
-            self._tree = ProcessTree(
+            self.tree = ProcessTree(
                 python_command("runyard.slots.child", *arguments),
                 output=subprocess.PIPE,
                 fds=[theirs.fileno()],
             )
-        assert self._tree.output
-        self._output = self._tree.output.fileno()
+        assert self.tree.output
+        self._output = self.tree.output.fileno()
+        self._replies = open(self._channel.fileno(), "rb", closefd=False)  # noqa: SIM115
         self._wait = posix.waiter(self._output, self._channel.fileno())
-        self._ready = False
 
     def wait_until_ready(self) -> None:
         printed = bytearray()
         if self._receive(printed.extend) is None:
             last_line = printed.decode(errors="replace").strip().rpartition("\n")[2]
             raise RunyardError(f"A slot process {describe_exit(self._end())}: {last_line}")
-        self._ready = True
 
-    def is_sound(self) -> bool:
-        """One that died while it was idle must not cost a run."""
-        if not (sound := self._tree.alive()):
-            self._end()
-        return sound
-
-    def execute(self, attempt: Attempt) -> tuple[Result, "_Child | None"]:
-        """Returns the result, and this child if it may be used again."""
-        attempt.watch(self._tree)
-        if not self._ready:
-            self.wait_until_ready()
+    def send(self, attempt: Attempt) -> bool:
+        """Returns False if the child has ended."""
         request = (attempt.id, attempt.number, attempt.name, attempt.inputs, attempt.machine)
         try:
-            self._channel.send_bytes(marshal.dumps((*request, attempt.run_as)))
+            self._channel.sendall(pickle.dumps((*request, attempt.run_as)))
         except OSError:
-            reply = None
-        else:
-            reply = self._receive(attempt.write)
+            self._end()
+            return False
+        attempt.watch(self.tree)
+        return True
+
+    def result_of(self, attempt: Attempt) -> tuple[Result, bool]:
+        """Also returns whether this child may be used again."""
+        reply = self._receive(attempt.write)
         attempt.handle = None
         if reply is None:
-            return failure(f"Its process {describe_exit(self._end())}."), None
-        result, reusable = marshal.loads(reply)
-        if reusable and not attempt.stop_reason:
-            return Result(*result), self
-        self._end()
-        return Result(*result), None
+            return failure(f"Its process {describe_exit(self._end())}."), False
+        *result, reusable = reply
+        if not (reusable := reusable and not attempt.stop_reason):
+            self._end()
+        return Result(*result), reusable
 
-    def _receive(self, write: Callable[[bytes], None]) -> bytes | None:
+    def _receive(self, write: Callable[[bytes], None]) -> Any:
         """The next message, after all that was printed before it. None if the child has ended."""
         while True:
             ready = dict(self._wait())
@@ -116,11 +117,11 @@ class _Child:
                 if len(ready) == 1:
                     continue
             try:
-                return self._channel.recv_bytes()
+                return pickle.load(self._replies)
             except (EOFError, OSError):
                 return None
 
     def _end(self) -> int:
-        self._tree.kill()
+        self.tree.kill()
         self._channel.close()
-        return self._tree.wait()
+        return self.tree.wait()

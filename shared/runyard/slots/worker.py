@@ -4,6 +4,7 @@ The main thread only watches clocks and signals. It touches no store, so no outa
 from stopping an attempt on time.
 """
 
+import gc
 import signal
 import time
 from collections.abc import Callable
@@ -42,6 +43,7 @@ class Worker:
         self._stop_signals = 0
 
     def start(self) -> None:
+        gc.freeze()  # What was imported stays, and need not be searched for garbage again.
         self._check_stops = self.threads.repeat("lease", self._lease.interval, self._keep_alive)
         self.threads.repeat("logs", 1, lambda: self._source.save_logs(list(self.loop.running)))
         self.threads.repeat("wake-up", 0.2, self._listen)

@@ -3,17 +3,24 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import orjson
 import psycopg
-from sqlalchemy import Connection, Row, TextClause, create_engine, event, exc, make_url, text
+from sqlalchemy import Connection, create_engine, event, exc, make_url, text
 
 from runyard.errors import Unavailable
+from runyard.processes import posix
 from runyard.settings import address_of
 
 _CONNECT_DEFAULTS = {"connect_timeout": "5", "application_name": "runyard"}
 _REPLY_SECONDS = 60.0
+
+Rows = Sequence[Any]
+
+
+class Refused(Exception):
+    """Raised by one of the functions in `sql/`, with its SQLSTATE and its message."""
 
 
 class _ImpatientConnection(psycopg.Connection[Any]):
@@ -44,7 +51,7 @@ class Postgres:
             parsed.set(query={**_CONNECT_DEFAULTS, **parsed.query}),
             isolation_level="AUTOCOMMIT",
             execution_options={"schema_translate_map": {None: namespace}},
-            pool_pre_ping=True,
+            skip_autocommit_rollback=True,
             pool_use_lifo=True,
             max_overflow=15,
             json_deserializer=orjson.loads,
@@ -57,6 +64,12 @@ class Postgres:
             connection = _ImpatientConnection.connect(*args, **options)
             connection.reply_seconds = reply_seconds
             return connection
+
+        @event.listens_for(self.engine, "checkout")
+        def check(connection: _ImpatientConnection, record: Any, proxy: Any) -> None:
+            # A server that has hung up has said so, which is quicker to see than to ask.
+            if connection.closed or posix.is_readable(connection.fileno()):
+                raise exc.InvalidatePoolError
 
     @contextmanager
     def connect(self) -> Iterator[Connection]:
@@ -73,7 +86,7 @@ class Postgres:
                 connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '10s'")
                 yield connection
 
-    def rows(self, statement: Any) -> Sequence[Row[*tuple[Any, ...]]]:
+    def rows(self, statement: Any) -> Rows:
         with self.connect() as connection:
             return connection.execute(statement).all()
 
@@ -81,11 +94,23 @@ class Postgres:
         with self.connect() as connection:
             connection.execute(statement)
 
-    def call(
-        self, connection: Connection, function: str, **arguments: Any
-    ) -> Sequence[Row[*tuple[Any, ...]]]:
-        """Call one of the functions in `sql/`."""
-        return connection.execute(_call(self.namespace, function, *arguments), arguments).all()
+    def call(self, function: str, within: Connection | None = None, **arguments: Any) -> Rows:
+        """Call one of the functions in `sql/`. By itself, this is the hot path's way in."""
+        if within is not None:
+            named = _call(self.namespace, function, *arguments, style=":{name}")
+            return within.execute(text(named), arguments).all()
+        numbered = _call(self.namespace, function, *arguments, style="${number}")
+        with self.translating():
+            pooled = self.engine.raw_connection()
+            try:
+                cursor = psycopg.RawCursor(cast(_ImpatientConnection, pooled.dbapi_connection))
+                return cursor.execute(numbered.encode(), tuple(arguments.values())).fetchall()
+            except BaseException as error:
+                if not _sqlstate(error).startswith("RY"):
+                    pooled.invalidate()
+                raise
+            finally:
+                pooled.close()
 
     @contextmanager
     def translating(self) -> Iterator[None]:
@@ -93,25 +118,35 @@ class Postgres:
             yield
         except exc.TimeoutError:
             raise Unavailable("Every connection to Postgres is busy. Try again.") from None
-        except exc.DBAPIError as error:
-            if sqlstate(error) in ("3F000", "42P01", "42883"):
+        except (exc.DBAPIError, psycopg.Error) as error:
+            code = _sqlstate(error)
+            if code in ("3F000", "42P01", "42883"):
                 raise Unavailable(
                     f"The database has no Runyard schema {self.namespace!r}. Run `runyard migrate`."
                 ) from error
-            if isinstance(error, exc.IntegrityError | exc.DataError):
+            if code.startswith("RY"):
+                raise Refused(code, _first_line(error)) from None
+            if code.startswith(("22", "23")):  # Bad data or a broken constraint: a bug, no outage.
                 raise
-            cause = str(error.orig).partition("\n")[0].rpartition("failed: ")[2].strip()
+            cause = " ".join(_first_line(error).rpartition("failed: ")[2].split()).rstrip(".")
             raise Unavailable(
-                f"Cannot use Postgres at {self.address}: {' '.join(cause.split()).rstrip('.')}. "
+                f"Cannot use Postgres at {self.address}: {cause}. "
                 "Check RUNYARD_DATABASE_URL, or start `runyard up`."
             ) from error
 
 
-def sqlstate(error: exc.DBAPIError) -> str | None:
-    return getattr(error.orig, "sqlstate", None) or getattr(error.orig, "pgcode", None)
+def _sqlstate(error: BaseException) -> str:
+    cause = getattr(error, "orig", error)
+    return getattr(cause, "sqlstate", None) or getattr(cause, "pgcode", None) or ""
+
+
+def _first_line(error: Exception) -> str:
+    return str(getattr(error, "orig", error)).partition("\n")[0]
 
 
 @cache
-def _call(namespace: str, function: str, *arguments: str) -> TextClause:
-    named = ", ".join(f"_{name} => :{name}" for name in arguments)
-    return text(f'SELECT * FROM "{namespace}".{function}({named})')
+def _call(namespace: str, function: str, *arguments: str, style: str) -> str:
+    pairs = (
+        f"_{name} => {style.format(name=name, number=n)}" for n, name in enumerate(arguments, 1)
+    )
+    return f'SELECT * FROM "{namespace}".{function}({", ".join(pairs)})'

@@ -158,11 +158,9 @@ run = Table(
     _required("inputs", JSON),
     Column("output", JSON),
     Column("late_result", JSON),
+    # Postgres parses this anew for each statement, so it is short.
     CheckConstraint(
-        "CASE WHEN state IN ('succeeded', 'failed', 'canceled') THEN completed_on IS NOT NULL "
-        "WHEN state = 'running' THEN completed_on IS NULL AND machine IS NOT NULL "
-        "ELSE state = 'queued' AND completed_on IS NULL END",
-        name="run_state",
+        "(state = ANY ('{queued,running}')) = (completed_on IS NULL)", name="run_state"
     ),
     _partial("run_queued", "target", "place", where="state = 'queued'"),
     _partial("run_waiting", "target", "waiting_since", where="state = 'queued'"),

@@ -89,13 +89,19 @@ AS $$
 #variable_conflict use_column
 DECLARE
     recorded int;
-    start record;
+    unchanged text[];
+    their_flows jsonb[];
 BEGIN
     -- Machines are locked before runs, here as everywhere. The lock holds off a sign-out,
     -- maintenance or the loss of the machine until these starts are there for it to see.
-    PERFORM FROM machine
-    WHERE name = ANY (ARRAY(SELECT s.machine FROM json_to_recordset(_starts) AS s(machine text)))
-    ORDER BY name FOR SHARE;
+    SELECT array_agg(name), array_agg(flows) INTO unchanged, their_flows FROM (
+        SELECT m.name, m.flows
+        FROM json_to_recordset(_starts) AS s(machine text, version bigint)
+        JOIN machine m ON m.name = s.machine AND m.version = s.version
+        WHERE m.worker_id = _worker
+            AND (SELECT lease_until FROM worker WHERE id = _worker) > clock_timestamp()
+        ORDER BY m.name FOR SHARE OF m
+    ) AS locked;
 
     IF _successes IS NOT NULL THEN
         UPDATE run SET state = 'succeeded', output = e.output, completed_on = clock_timestamp(),
@@ -116,23 +122,21 @@ BEGIN
             AS e(id uuid, attempt int, outcome text, output json, code text, message text);
     END IF;
 
-    FOR start IN
-        SELECT m.name, m.flows, s.tickets
-        FROM json_to_recordset(_starts) AS s(machine text, version bigint, tickets text[])
-        JOIN machine m ON m.name = s.machine AND m.version = s.version
-        WHERE m.worker_id = _worker
-            AND (SELECT lease_until FROM worker WHERE id = _worker) > clock_timestamp()
-    LOOP
+    IF unchanged IS NOT NULL THEN
         RETURN QUERY
-        UPDATE run SET state = 'running', machine = start.name, attempt = run.attempt + 1,
+        UPDATE run SET state = 'running', machine = s.machine, attempt = run.attempt + 1,
             started_on = clock_timestamp(), version = run.version + 1,
-            timeout = coalesce(run.timeout, (start.flows #>> ARRAY[run.flow, 'timeout'])::float8),
-            retries = (start.flows #>> ARRAY[run.flow, 'retries'])::int
-        FROM unnest(start.tickets) AS t(ticket)
-        WHERE run.id = split_part(t.ticket, ':', 1)::uuid
-            AND run.version = split_part(t.ticket, ':', 2)::int
+            timeout = coalesce(run.timeout, (s.flows -> run.flow ->> 'timeout')::float8),
+            retries = (s.flows -> run.flow -> 'retries')::int
+        FROM (
+            SELECT machine, their_flows[array_position(unchanged, machine)] AS flows,
+                unnest(tickets) AS ticket
+            FROM json_to_recordset(_starts) AS given(machine text, tickets text[])
+            WHERE machine = ANY (unchanged)
+        ) AS s
+        WHERE run.id = split_part(s.ticket, ':', 1)::uuid AND run.version = split_part(s.ticket, ':', 2)::int
             AND run.started_on IS NULL AND run.completed_on IS NULL AND run.retry_at IS NULL
-        RETURNING t.ticket, run.attempt, run.run_as, run.timeout, run.retries_used < run.retries,
+        RETURNING s.ticket, run.attempt, run.run_as, run.timeout, run.retries_used < run.retries,
             run.inputs::text;
-    END LOOP;
+    END IF;
 END $$;

@@ -3,7 +3,7 @@
 -- Returns JSON: {enqueued_on, places, outbox: {target: outbox id}, stored: {index: run}}.
 -- `places` has null for each run that was there already, under its id (the call is being repeated)
 -- or its key; `stored` has those runs. A refusal is raised as RY001 (no such target), RY002 (no
--- such flow) or RY003 (a key with other inputs), with the run's index in square brackets.
+-- such flow) or RY003 (a key with other inputs), with the run's index as the message.
 CREATE OR REPLACE FUNCTION submit_runs(_owner text, _runs json, _checks json, _relay_after float8)
 RETURNS text LANGUAGE plpgsql
 SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
@@ -23,12 +23,12 @@ BEGIN
         -- The shared lock keeps the group from being deleted, and does not block other producers.
         PERFORM FROM machine_group WHERE name = wanted.target FOR KEY SHARE;
         IF NOT FOUND THEN
-            RAISE SQLSTATE 'RY001' USING MESSAGE = format('no target [%s]', wanted.index);
+            RAISE SQLSTATE 'RY001' USING MESSAGE = wanted.index;
         END IF;
         IF wanted.flow IS NOT NULL AND NOT EXISTS (SELECT FROM flow WHERE name = wanted.flow)
             AND EXISTS (SELECT FROM machine WHERE group_name = wanted.target)
         THEN
-            RAISE SQLSTATE 'RY002' USING MESSAGE = format('no flow [%s]', wanted.index);
+            RAISE SQLSTATE 'RY002' USING MESSAGE = wanted.index;
         END IF;
     END LOOP;
 
@@ -69,7 +69,7 @@ BEGIN
         ) AS first
         WHERE places[ordinality] IS NULL;
         IF conflict IS NOT NULL THEN
-            RAISE SQLSTATE 'RY003' USING MESSAGE = format('key has other inputs [%s]', conflict);
+            RAISE SQLSTATE 'RY003' USING MESSAGE = conflict;
         END IF;
     END IF;
 

@@ -100,11 +100,7 @@ def upgrade() -> None:
             inputs json NOT NULL,
             output json,
             late_result json,
-            CONSTRAINT run_state CHECK (CASE
-                WHEN state IN ('succeeded', 'failed', 'canceled') THEN completed_on IS NOT NULL
-                WHEN state = 'running' THEN completed_on IS NULL AND machine IS NOT NULL
-                ELSE state = 'queued' AND completed_on IS NULL
-            END)
+            CONSTRAINT run_state CHECK ((state = ANY ('{queued,running}')) = (completed_on IS NULL))
         );
         CREATE INDEX run_queued ON run (target, place) WHERE state = 'queued';
         CREATE INDEX run_waiting ON run (target, waiting_since) WHERE state = 'queued';
