@@ -5,7 +5,7 @@ import time
 from functools import wraps
 from uuid import uuid4
 
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
@@ -21,6 +21,7 @@ SETTINGS = settings(
     stateful_step_count=25,
     derandomize=True,
     database=None,
+    phases=[Phase.generate],  # Shrinking a history against real stores takes many minutes.
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
@@ -85,10 +86,6 @@ class GroupHistory(RuleBasedStateMachine):
         self.puppets = {}
         self.first_turns = []
         self.stalled = False
-
-    def teardown(self):
-        for puppet in self.puppets.values():
-            puppet.source.close()
 
     @initialize(
         seed=numbers,
@@ -201,9 +198,7 @@ class GroupHistory(RuleBasedStateMachine):
 
     @compared
     def stop_agent(self, name):
-        source = self.puppets.pop(name).source
-        source.leave()
-        source.close()
+        self.puppets.pop(name).source.leave()
         self.model.leave(self.model.machines[name])
 
     @compared

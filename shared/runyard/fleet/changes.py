@@ -1,6 +1,6 @@
 """The one way to change a group or its members, so that Redis can tell what it has missed.
 
-Rows are locked in one order everywhere: workers, groups, machines, runs.
+Rows are locked in one order everywhere: workers, groups, machines (by name), runs.
 """
 
 from collections import defaultdict
@@ -59,6 +59,8 @@ class FleetChange:
 
     def update_machines(self, members: ColumnElement[bool], **values: Any) -> int:
         self.lock_groups_of(members)
+        by_name = select(machine.c.name).where(members).order_by(machine.c.name)
+        self.connection.execute(by_name.with_for_update(key_share=True))
         version = select(group.c.version).where(group.c.name == machine.c.group_name)
         changed = update(machine).where(members).values(version=version.scalar_subquery(), **values)
         return self.connection.execute(changed).rowcount

@@ -39,7 +39,12 @@ def submit(
     if not requests:
         return []
     encoded = orjson.dumps(requests)
-    arguments = {"owner": owner, "runs": encoded.decode(), "checks": _checks(requests)}
+    arguments = {
+        "owner": owner,
+        "runs": encoded.decode(),
+        "count": len(requests),
+        "checks": _checks(requests),
+    }
     try:
         if transaction is None:
             reply = _commit(stores, requests, arguments)
@@ -63,7 +68,7 @@ def _checks(requests: list[Request]) -> str:
     return orjson.dumps(checks).decode()
 
 
-def _commit(stores: Stores, requests: list[Request], arguments: dict[str, str]) -> Any:
+def _commit(stores: Stores, requests: list[Request], arguments: dict[str, Any]) -> Any:
     postgres, tries = stores.postgres, 0
     while True:
         try:
@@ -75,7 +80,7 @@ def _commit(stores: Stores, requests: list[Request], arguments: dict[str, str]) 
                 raise
 
 
-def _insert_within(stores: Stores, transaction: Transaction, arguments: dict[str, str]) -> Any:
+def _insert_within(stores: Stores, transaction: Transaction, arguments: dict[str, Any]) -> Any:
     if not isinstance(transaction, Transaction):
         raise InvalidInput("transaction: must be a SQLAlchemy Connection or Session")
     with stores.postgres.translating():
@@ -88,7 +93,7 @@ def _insert_within(stores: Stores, transaction: Transaction, arguments: dict[str
 
 
 def _insert(
-    postgres: Postgres, within: Connection | None, arguments: dict[str, str], delay: float
+    postgres: Postgres, within: Connection | None, arguments: dict[str, Any], delay: float
 ) -> Any:
     [(reply,)] = postgres.call("submit_runs", within, **arguments, relay_after=delay)
     return orjson.loads(reply)

@@ -1,5 +1,8 @@
--- Starting and ending attempts. The functions switch sequential scans off because a plan made
--- while the table was nearly empty would be kept after a bulk submit has filled it.
+-- Starting and ending attempts.
+--
+-- A plan made while a table was nearly empty is kept after a bulk submit has filled it. So
+-- sequential scans are off, and joins say `BETWEEN x AND x` for `= x`, which rules out a scan of the
+-- whole index too. The one plan left looks each row up by its key, in the order given.
 
 -- Ends one attempt, and decides whether the run ends with it. `_outcome` is one of:
 --   succeeded, canceled
@@ -83,8 +86,8 @@ CREATE OR REPLACE FUNCTION take_turn(_worker uuid, _successes json, _other_ends 
 RETURNS TABLE (
     ticket text, attempt int, run_as text, timeout float8, retryable boolean, inputs text)
 LANGUAGE plpgsql
-SET search_path FROM CURRENT SET enable_seqscan = off SET enable_hashjoin = off
-SET enable_mergejoin = off SET jit = off SET plan_cache_mode = force_generic_plan
+SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan
 AS $$
 #variable_conflict use_column
 DECLARE
@@ -94,20 +97,18 @@ DECLARE
 BEGIN
     -- Machines are locked before runs, here as everywhere. The lock holds off a sign-out,
     -- maintenance or the loss of the machine until these starts are there for it to see.
-    SELECT array_agg(name), array_agg(flows) INTO unchanged, their_flows FROM (
-        SELECT m.name, m.flows
-        FROM json_to_recordset(_starts) AS s(machine text, version bigint)
-        JOIN machine m ON m.name = s.machine AND m.version = s.version
-        WHERE m.worker_id = _worker
-            AND (SELECT lease_until FROM worker WHERE id = _worker) > clock_timestamp()
-        ORDER BY m.name FOR SHARE OF m
-    ) AS locked;
+    SELECT array_agg(s.machine), array_agg(m.flows) INTO unchanged, their_flows
+    FROM (
+        SELECT * FROM json_to_recordset(_starts) AS s(machine text, version bigint) ORDER BY machine
+    ) AS s, LATERAL (SELECT * FROM machine WHERE name = s.machine OFFSET 0 FOR SHARE) AS m
+    WHERE m.version = s.version AND m.worker_id = _worker
+        AND (SELECT lease_until FROM worker WHERE id = _worker) > clock_timestamp();
 
     IF _successes IS NOT NULL THEN
         UPDATE run SET state = 'succeeded', output = e.output, completed_on = clock_timestamp(),
             stop_reason = NULL, version = run.version + 1
         FROM json_to_recordset(_successes) AS e(id uuid, attempt int, output json)
-        WHERE run.id = e.id AND run.attempt = e.attempt
+        WHERE run.id BETWEEN e.id AND e.id AND run.attempt = e.attempt
             AND run.started_on IS NOT NULL AND run.completed_on IS NULL;
         GET DIAGNOSTICS recorded = ROW_COUNT;
         IF recorded < json_array_length(_successes) THEN
@@ -129,12 +130,13 @@ BEGIN
             timeout = coalesce(run.timeout, (s.flows -> run.flow ->> 'timeout')::float8),
             retries = (s.flows -> run.flow -> 'retries')::int
         FROM (
-            SELECT machine, their_flows[array_position(unchanged, machine)] AS flows,
+            SELECT machine, their_flows[array_position(unchanged, machine)] AS flows, ticket,
+                split_part(ticket, ':', 1)::uuid AS id, split_part(ticket, ':', 2)::int AS version
+            FROM json_to_recordset(_starts) AS given(machine text, tickets text[]),
                 unnest(tickets) AS ticket
-            FROM json_to_recordset(_starts) AS given(machine text, tickets text[])
-            WHERE machine = ANY (unchanged)
+            WHERE machine = ANY (unchanged) OFFSET 0
         ) AS s
-        WHERE run.id = split_part(s.ticket, ':', 1)::uuid AND run.version = split_part(s.ticket, ':', 2)::int
+        WHERE run.id BETWEEN s.id AND s.id AND run.version = s.version
             AND run.started_on IS NULL AND run.completed_on IS NULL AND run.retry_at IS NULL
         RETURNING s.ticket, run.attempt, run.run_as, run.timeout, run.retries_used < run.retries,
             run.inputs::text;

@@ -16,7 +16,7 @@ BEGIN
                 WHERE run_id = c.id AND attempt < c.attempt
                 ORDER BY attempt DESC, start DESC LIMIT 1), 0), c.data
             FROM unnest(_ids, _attempts, _starts, _data) AS c(id, attempt, start, data)
-            WHERE EXISTS (SELECT FROM run WHERE id = c.id)
+            WHERE (SELECT true FROM run WHERE id = c.id)
             ON CONFLICT DO NOTHING
             RETURNING run_id, start + length(data) AS size
         )

@@ -4,14 +4,16 @@
 -- `places` has null for each run that was there already, under its id (the call is being repeated)
 -- or its key; `stored` has those runs. A refusal is raised as RY001 (no such target), RY002 (no
 -- such flow) or RY003 (a key with other inputs), with the run's index as the message.
-CREATE OR REPLACE FUNCTION submit_runs(_owner text, _runs json, _checks json, _relay_after float8)
+CREATE OR REPLACE FUNCTION submit_runs(
+    _owner text, _runs json, _count int, _checks json, _relay_after float8)
 RETURNS text LANGUAGE plpgsql
 SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
-SET plan_cache_mode = force_generic_plan
+SET enable_hashagg = off SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
     wanted record;
     enqueued timestamptz := clock_timestamp();
+    ids uuid[];
     places bigint[];
     outbox_ids json;
     stored json;
@@ -32,17 +34,14 @@ BEGIN
         END IF;
     END LOOP;
 
-    WITH given AS MATERIALIZED (
-        SELECT * FROM ROWS FROM (json_to_recordset(_runs) AS (
-            id uuid, flow text, target text, mode text, priority text, run_as text, account text,
-            requires text[], timeout float8, key text, batch text, inputs json
-        )) WITH ORDINALITY
-    ), inserted AS (
+    WITH inserted AS (
         INSERT INTO run (id, flow, target, mode, priority, run_as, account, requires, timeout, key,
                          batch, inputs, owner, enqueued_on, waiting_since)
         SELECT id, flow, target, mode, priority, run_as, account, coalesce(requires, '{}'), timeout,
                key, batch, inputs, _owner, enqueued, enqueued
-        FROM given ORDER BY ordinality
+        FROM json_to_recordset(_runs) AS given(
+            id uuid, flow text, target text, mode text, priority text, run_as text, account text,
+            requires text[], timeout float8, key text, batch text, inputs json)
         ON CONFLICT DO NOTHING
         RETURNING id, target, place
     ), noted AS (
@@ -51,11 +50,14 @@ BEGIN
         FROM inserted GROUP BY target
         RETURNING id, target
     )
-    SELECT (SELECT array_agg(place ORDER BY ordinality) FROM given FULL JOIN inserted USING (id)),
-           (SELECT json_object_agg(target, id::text) FROM noted)
-    INTO places, outbox_ids;
+    SELECT array_agg(id), array_agg(place), (SELECT json_object_agg(target, id::text) FROM noted)
+    INTO ids, places, outbox_ids FROM inserted;
 
-    IF array_position(places, NULL) IS NOT NULL THEN
+    IF cardinality(ids) IS DISTINCT FROM _count THEN
+        SELECT array_agg(place ORDER BY ordinality) INTO places
+        FROM ROWS FROM (json_to_recordset(_runs) AS (id uuid)) WITH ORDINALITY AS given
+        FULL JOIN unnest(ids, places) AS inserted(id, place) USING (id);
+
         SELECT json_object_agg(ordinality - 1, first),
                min(ordinality - 1) FILTER (WHERE first.inputs::jsonb <> given.inputs::jsonb)
         INTO stored, conflict

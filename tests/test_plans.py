@@ -1,0 +1,63 @@
+"""The hot path reads only the rows it needs, however the table looked when it was planned."""
+
+import pytest
+from support.site import ids
+
+from runyard.slots.attempt import Result
+
+BACKLOG = [{"flow": "simulate", "target": "g", "key": f"k{n}"} for n in range(3000)]
+
+
+def rows_read(site):
+    """By the one connection that the site's stores are using, from the table and its indexes."""
+    site.sql("SELECT pg_stat_force_next_flush()")
+    [(count,)] = site.sql(
+        "SELECT pg_stat_get_tuples_returned('run'::regclass)"
+        " + sum(pg_stat_get_tuples_returned(indexrelid))"
+        " FROM pg_index WHERE indrelid = 'run'::regclass"
+    )
+    return count
+
+
+def work_one_off(machine):
+    [(run_id, attempt)] = machine.running.items()
+    attempt.write(b"a line for the log")
+    return machine.finish(run_id, Result("succeeded"))
+
+
+@pytest.mark.parametrize("analyzed", [False, True])
+def test_a_turn_planned_on_an_empty_table_does_not_scan_a_full_one(site, yard, analyzed):
+    machine = site.puppet()
+    site.sql("ALTER TABLE run SET (autovacuum_enabled = off)")
+    first = yard.runs.submit_many([{"flow": "simulate", "target": "g"}] * 10)
+    if analyzed:
+        site.sql("ANALYZE run")
+    assert machine.work_off() == ids(*first)
+    backlog = yard.runs.submit_many(BACKLOG)
+    machine.turn()
+
+    before = rows_read(site)
+    assert work_one_off(machine) == ids(backlog[1])
+    assert 0 < rows_read(site) - before < 100
+
+
+def test_an_old_snapshot_does_not_make_turns_read_more(site, yard):
+    with site.client()._stores.postgres.transaction("REPEATABLE READ") as old:
+        old.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0; SELECT 1")
+        yard.groups.create("g")
+        yard.runs.submit_many(BACKLOG)
+        wide = site.puppet("wide", slots=len(BACKLOG))
+        while wide.turn():
+            pass
+        for attempt in wide.running.values():
+            attempt.finish(Result("succeeded"))
+        wide.turn(wide.running.values())
+        while yard.runs.queue("g", limit=1):
+            wide.turn()
+        wide.running.clear()
+        site.submit()
+        wide.turn()
+
+        before = rows_read(site)
+        work_one_off(wide)
+        assert 0 < rows_read(site) - before < 100
