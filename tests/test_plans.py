@@ -1,9 +1,9 @@
 """The hot path reads only the rows it needs, however the table looked when it was planned."""
 
 import pytest
-from support.site import ids
 
 from runyard.slots.attempt import Result
+from support.site import ids
 
 BACKLOG = [{"flow": "simulate", "target": "g", "key": f"k{n}"} for n in range(3000)]
 
