@@ -1,0 +1,1 @@
+"""Recurrence rules: when a series fires. `rule` is the public module."""
