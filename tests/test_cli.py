@@ -133,6 +133,8 @@ def test_an_error_is_one_line_without_a_password(
     [
         (["agent", "-A", "no_such_flows"], {}, "no module 'no_such_flows'"),
         (["agent", "--slots=0"], {}, "--slots"),
+        (["agent"], {"redis_url": "unix:///no/such/socket"}, "Check RUNYARD_REDIS_URL"),
+        (["agent"], {"redis_url": "unix:///no/such/socket?foo=1"}, "foo"),
         (["scheduler"], {"namespace": "absent"}, "runyard migrate"),
     ],
 )

@@ -1,9 +1,14 @@
 """Groups and machines, and the timers that act on them."""
 
+import time
+
 import pytest
 
 from runyard import InvalidInput, InvalidState, NotFound
+from runyard.fleet import membership
 from runyard.slots.attempt import Result, failure
+from runyard.slots.lease import Lease
+from runyard_worker.source import RunSource
 from support.site import ids
 
 
@@ -165,3 +170,11 @@ def test_after_an_outage_workers_get_a_full_lease_to_reappear(site, yard):
     site.puppet()
     expire(site, last_watched="60 s")
     assert yard.machines.get("m1").offline_since is None
+
+
+def test_a_slow_start_does_not_use_up_the_lease(site):
+    lease, offer = Lease(600), membership.Registration(["m1"], "g")
+    lease.deadline = 0
+    membership.join(site.stores, lease, offer)
+    RunSource(site.stores, lease, offer).turn([])
+    assert lease.deadline > time.monotonic()

@@ -91,6 +91,15 @@ def test_a_misbehaving_flow_fails_its_own_run_only(run, how, code, message):
     assert run("simulate").state == "succeeded"
 
 
+@pytest.mark.parametrize("how", ["fork", "keys", "close", "rewrap", "thread"])
+def test_a_flow_that_meddles_with_its_process_disturbs_no_other(run, yard, pool, how):
+    if how not in ("fork", "keys"):
+        only_in("processes", pool)
+    assert run("meddle", {"how": how}).output == 7
+    following = run("echo", {"n": 1})
+    assert (following.output, yard.runs.logs(following)) == ({"n": 1}, "")
+
+
 def test_a_crashed_process_fails_its_run(run, pool):
     only_in("processes", pool)
     assert "SIGKILL" in run("misbehave", {"how": "crash"}).error_message

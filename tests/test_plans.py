@@ -61,3 +61,15 @@ def test_an_old_snapshot_does_not_make_turns_read_more(site, yard):
         before = rows_read(site)
         work_one_off(wide)
         assert 0 < rows_read(site) - before < 100
+
+
+def test_kinds_that_wait_for_a_busy_machine_are_not_visited_again(site):
+    labels = [f"label{number}" for number in range(50)]
+    special, plain = site.puppet("special", labels=labels), site.puppet("plain")
+    blocked = [site.submit(requires=[label]) for label in labels]
+    special.turn()
+    visited = f"{site.settings.namespace}:{{g}}:kinds"
+    assert site.stores.redis.client.zcard(visited) == 0
+
+    assert ids(site.submit()) == plain.work_off()
+    assert special.work_off() == ids(*blocked)

@@ -12,6 +12,7 @@ from uuid import uuid4
 import pytest
 from pydantic import ValidationError
 from sqlalchemy import NullPool, create_engine, text
+from sqlalchemy.exc import OperationalError
 from sqlalchemy.orm import Session
 
 from runyard import InvalidInput, NotFound, Unavailable
@@ -142,6 +143,14 @@ def test_a_run_in_the_callers_transaction_exists_only_if_it_commits(
     assert machine.work_off() == ids(busy, early, later)
     with pytest.raises(NotFound):
         yard.runs.get(undone)
+
+
+def test_a_serialization_failure_is_left_to_the_callers_retry_loop(site, engine):
+    with engine.execution_options(isolation_level="REPEATABLE READ").connect() as mine:
+        mine.execute(text("SELECT 1"))
+        site.submit(key="k", requires=None)
+        with pytest.raises(OperationalError, match="serialize"):
+            site.submit(key="k", transaction=mine)
 
 
 def test_sixteen_open_transactions_do_not_wait_for_each_other(site, yard, engine):

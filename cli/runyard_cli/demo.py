@@ -31,13 +31,13 @@ def run_demo() -> None:
     interrupt_on_signals()
     with ExitStack() as cleanup:
         try:
-            _Demo(_start_fleet(cleanup)).play()
+            _start_fleet(cleanup).play()
         finally:
             ignore_signals()
     _say("Everything is stopped and deleted. For data that lasts: runyard up")
 
 
-def _start_fleet(cleanup: ExitStack) -> Client:
+def _start_fleet(cleanup: ExitStack) -> "_Demo":
     _say("Starting Postgres, Redis, a scheduler and three agents.")
     home = Path(cleanup.enter_context(TemporaryDirectory(prefix="runyard-demo-")))
     urls = cleanup.enter_context(running_stack(home)).urls
@@ -51,18 +51,24 @@ def _start_fleet(cleanup: ExitStack) -> Client:
     for service in services:
         cleanup.callback(service.stop, 0)
 
-    def all_ready() -> bool:
-        if not all(service.alive() for service in services):
-            raise RunyardError(f"A service stopped: {Path(log.name).read_text('utf-8')[-500:]}")
-        machines = yard.machines.list()
-        return len(machines) == len(_MACHINES) and any(it.signed_in for it in machines)
+    def until(condition: Callable[[], bool]) -> None:
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while not condition():
+            if not all(service.alive() for service in services):
+                last_line = Path(log.name).read_text("utf-8").strip().rpartition("\n")[2]
+                raise RunyardError(f"A service has stopped: {last_line}")
+            if time.monotonic() > deadline:
+                raise RunyardError("The demo made no progress. Is this machine overloaded?")
+            time.sleep(0.05)
 
-    _until(all_ready)
-    return yard
+    until(lambda: len(yard.machines.list()) == len(_MACHINES))
+    until(lambda: bool(yard.machines.get("desk").signed_in))
+    return _Demo(yard, until)
 
 
 class _Demo:
-    def __init__(self, yard: Client) -> None:
+    def __init__(self, yard: Client, until: Callable[[Callable[[], bool]], None]) -> None:
+        self._until = until
         self._yard = yard
 
     def play(self) -> None:
@@ -86,10 +92,10 @@ class _Demo:
 
         _say("Maintenance ends. Each run goes to a machine that can take it.")
         yard.groups.set_maintenance(_GROUP, False)
-        _until(lambda: sum(entry.run.state == "running" for entry in runs.queue(_GROUP)) >= 4)
+        self._until(lambda: sum(entry.run.state == "running" for entry in runs.queue(_GROUP)) >= 4)
         self._show_queue()
 
-        _until(lambda: len(runs.queue(_GROUP)) == 1)
+        self._until(lambda: len(runs.queue(_GROUP)) == 1)
         _say(f"One run was skipped, and kept its place. Why is {views.short(skipped.id)} waiting?")
         views.show(runs.explain(skipped), False)
 
@@ -124,11 +130,3 @@ class _Demo:
 
 def _say(line: str, gap: bool = True) -> None:
     views.show_view(Text("\n" * gap + line, "bold"))
-
-
-def _until(condition: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while not condition():
-        if time.monotonic() > deadline:
-            raise RunyardError("The demo made no progress. Is this machine overloaded?")
-        time.sleep(0.05)

@@ -23,9 +23,7 @@ _PASSWORD_VARIABLE = "RUNYARD_FLOWER_PASSWORD"
 
 def run_flower(host: str, port: int) -> None:
     settings = Settings.load()
-    redis = Stores(settings).redis
-    with redis.translating():
-        redis.client.ping()
+    Stores(settings).check()
     password, source = _password(settings)
     options.address, options.port, options.basic_auth = host, port, [f"{_USER}:{password}"]
     logging.getLogger("tornado.access").setLevel(logging.ERROR)

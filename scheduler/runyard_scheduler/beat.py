@@ -17,7 +17,7 @@ from runyard_scheduler.timers import Timers
 def run_scheduler(settings: Settings) -> None:
     """Run until a signal comes. The process must end afterwards: its threads do not."""
     stores = Stores(settings)
-    stores.recheck()
+    stores.check()
     threads, app = Threads(), celery_app(settings)
     # Each timer has a thread, so that a slow one holds up no other.
     triggers: dict[str, Callable[[], None]] = {}

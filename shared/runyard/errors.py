@@ -37,6 +37,9 @@ class Unavailable(RunyardError):
 class Reject(Exception):
     """Raised by a flow to fail its run with a code of its own. It is never retried."""
 
+    code = "Rejected"
+    message = ""
+
     def __init__(self, code: str, message: str = "") -> None:
         super().__init__(code, message)
         self.code = code

@@ -43,13 +43,12 @@ class Settings(BaseSettings):
     def urls(self) -> StoreUrls:
         if self.database_url and self.redis_url:
             return StoreUrls(database_url=self.database_url, redis_url=self.redis_url)
-        try:
-            return StoreUrls.model_validate_json((self.home / URLS_FILE).read_bytes())
-        except OSError:
-            raise Unavailable(
-                "No stores are set up. Start `runyard up`, "
-                "or set RUNYARD_DATABASE_URL and RUNYARD_REDIS_URL."
-            ) from None
+        if saved := saved_urls(self.home):
+            return saved
+        raise Unavailable(
+            "No stores are set up. Start `runyard up`, "
+            "or set RUNYARD_DATABASE_URL and RUNYARD_REDIS_URL."
+        )
 
     def environment(self) -> dict[str, str]:
         """The variables that give a child process these settings."""
@@ -83,6 +82,18 @@ class Settings(BaseSettings):
                 "or neither to use the stores of `runyard up`."
             )
         return self
+
+
+def saved_urls(home: Path) -> StoreUrls | None:
+    """Those of the embedded stores in this folder, if it has any."""
+    try:
+        return StoreUrls.model_validate_json((home / URLS_FILE).read_bytes())
+    except FileNotFoundError:
+        return None
+    except OSError as error:
+        raise Unavailable(f"Cannot read {home / URLS_FILE}: {error.strerror}.") from None
+    except ValidationError:
+        raise Unavailable(f"{home / URLS_FILE} is damaged. Restore it from a backup.") from None
 
 
 def _checked(url: str, schemes: str, example: str) -> str:

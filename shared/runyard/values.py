@@ -30,7 +30,7 @@ _TEN_YEARS = 10 * 365 * 86_400
 
 
 def _one_or_many(value: Any) -> Any:
-    return (value,) if isinstance(value, str) else value
+    return (value,) if isinstance(value, str) else () if value is None else value
 
 
 # Names hold no control characters, which leaves those free to separate the parts of Redis keys.
@@ -116,11 +116,11 @@ def _storable(value: Any, path: tuple[Any, ...]) -> Any:
         case str() if _UNSTORABLE_TEXT.search(value):
             raise _refusal(path, "NUL and lone surrogates cannot be stored")
         case str():
-            return value
+            return value if type(value) is str else value.encode().decode()
         case int() if not -(2**63) <= value < 2**64:
             raise _refusal(path, "an integer past 64 bits cannot be stored; pass it as text")
         case int():
-            return value
+            return int(value)
         case float() if not math.isfinite(value):
             raise _refusal(path, "NaN and infinity cannot be stored")
         case float():

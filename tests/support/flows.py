@@ -1,17 +1,20 @@
 """The flows of the tests' agents. They keep their own ledger, in files."""
 
 import asyncio
+import io
+import itertools
 import logging
 import multiprocessing
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from datetime import date
 from pathlib import Path
 
-from runyard import App, Context, Reject
+from runyard import App, Context, Reject, State
 
 app = App()
 
@@ -101,6 +104,24 @@ def flaky(ctx: Context, failures: int, reject: bool = False):
     if ctx.attempt <= failures:
         raise Reject("No", "never") if reject else RuntimeError("not yet")
     return ctx.attempt
+
+
+@app.flow
+def meddle(ctx: Context, how: str):
+    if how == "fork":
+        if not (child := os.fork()):
+            sys.exit(7)
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    if how == "keys":
+        return len(ctx.client.runs.submit("echo", {State.QUEUED: 1}, target="g").inputs) * 7
+    if how == "close":
+        sys.stdout.close()
+    if how == "rewrap":
+        sys.stdout = io.TextIOWrapper(sys.stdout.buffer)
+        print("mine")
+    if how == "thread":
+        threading.Thread(target=lambda: [print("mine") for _ in itertools.count()]).start()
+    return 7
 
 
 @app.flow(requires=["sap"])

@@ -46,7 +46,7 @@ def run_agent(options: AgentOptions) -> None:
     offer = _registration(options, app)
     yard = Client()
     stores = Stores(yard.settings)
-    stores.recheck()
+    stores.check()
     lease = Lease(yard.settings.lease_seconds)
     slots = offer.slots * len(offer.names)
     pool = ThreadPool(app) if options.threads else ProcessPool(app, options.app, slots)

@@ -34,7 +34,8 @@ class RunSource:
         self._waiting_ends: list[Attempt] = []
         self._released_ends: list[Attempt] = []
         self._draining = self._said_draining = False
-        self._joined = True
+        # So that the first turn renews the lease, however long starting up has taken.
+        self._joined = False
         self._refusals = 0
 
     def turn(self, ended: list[Attempt]) -> list[Attempt]:

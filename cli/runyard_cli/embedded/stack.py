@@ -10,11 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import orjson
-
 from runyard.errors import InvalidInput, InvalidState
 from runyard.processes import posix
-from runyard.settings import URLS_FILE, StoreUrls
+from runyard.settings import URLS_FILE, StoreUrls, saved_urls
 from runyard_cli.embedded.servers import PostgresServer, RedisServer, write_private
 
 # Below the range from which systems number outgoing connections.
@@ -42,13 +40,12 @@ def running_stack(home: Path) -> Iterator[Stack]:
         except OSError as error:
             raise InvalidInput(f"Cannot use {home}: {error.strerror}. Set RUNYARD_HOME.") from None
         _take(lock, home)
-        saved = home / URLS_FILE
-        last = orjson.loads(saved.read_bytes()) if saved.exists() else {}
+        last = saved_urls(home) or StoreUrls(database_url="", redis_url="")
         stack = Stack(
-            PostgresServer(home, *_port_and_password(last.get("database_url", "")), lock),
-            RedisServer(home, *_port_and_password(last.get("redis_url", "")), lock),
+            PostgresServer(home, *_port_and_password(last.database_url), lock),
+            RedisServer(home, *_port_and_password(last.redis_url), lock),
         )
-        write_private(saved, stack.urls.model_dump_json())
+        write_private(home / URLS_FILE, stack.urls.model_dump_json())
         for server in (stack.redis, stack.postgres):
             cleanup.callback(server.stop)
             server.start()

@@ -16,7 +16,7 @@ from runyard.slots.attempt import Attempt, Result, failure
 from runyard.values import checked
 
 _SUCCESS = Result("succeeded", b'{"exit_code":0}')
-_WITHHELD = ("RUNYARD_DATABASE_URL", "RUNYARD_REDIS_URL")
+_WITHHELD = ("RUNYARD_DATABASE_URL", "RUNYARD_REDIS_URL", "RUNYARD_FLOWER_PASSWORD")
 _LAST_WORDS_BYTES = 500
 
 

@@ -1,6 +1,7 @@
 """A flow that is a Python function, plain or async."""
 
 import inspect
+import os
 import traceback
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
@@ -47,19 +48,31 @@ class FunctionFlow(Flow):
             raise InvalidInput(f"{self.name}: its annotations cannot be used: {cause}") from None
 
     def execute(self, attempt: Attempt) -> Result:
+        process = os.getpid()
+        try:
+            result = self._outcome(attempt)
+        except SystemExit as error:
+            if os.getpid() != process:
+                os._exit(error.code if isinstance(error.code, int) else bool(error.code))
+            result = _crash(attempt, error)
+        except BaseException as error:
+            result = _crash(attempt, error)
+        if os.getpid() != process:  # A fork of the flow must not go on as its slot.
+            os._exit(result.outcome != "succeeded")
+        return result
+
+    def _outcome(self, attempt: Attempt) -> Result:
         context = Context(attempt)
         try:
-            try:
-                inputs = self._validate(attempt.inputs)
-            except ValidationError as error:
-                return failure(_wrong_inputs(error), "refused")
+            inputs = self._validate(attempt.inputs)
+        except ValidationError as error:
+            return failure(_wrong_inputs(error), "refused")
+        try:
             output = self._function(context, **inputs)
             if output is not None and inspect.isawaitable(output):
                 output = _await(output, attempt)
         except Reject as refusal:
             return failure(str(refusal.message), "refused", escaped(str(refusal.code), MAX_NAME))
-        except BaseException as error:
-            return _crash(attempt, error)
         if context.saw_stop:
             return failure("It stopped early.")
         if output is None:
@@ -104,8 +117,10 @@ def _wrong_inputs(error: ValidationError) -> str:
 
 
 def _crash(attempt: Attempt, error: BaseException) -> Result:
-    below_here = error.__traceback__ and error.__traceback__.tb_next
-    report = traceback.TracebackException(type(error), error, below_here)
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_globals is globals():
+        frames = frames.tb_next
+    report = traceback.TracebackException(type(error), error, frames)
     attempt.write("".join(report.format()).encode(errors="backslashreplace"))
     return failure("".join(report.format_exception_only()).strip())
 

@@ -15,8 +15,9 @@ from runyard.runs.explain import Explanation, explain
 from runyard.runs.models import HistoryEntry, Mode, Priority, QueueEntry, Run, RunRef, State
 from runyard.runs.reading import id_of
 from runyard.runs.steering import Steering
-from runyard.runs.submit import Transaction, submit
+from runyard.runs.submit import submit
 from runyard.stores.connect import Stores
+from runyard.stores.enlisting import Transaction
 from runyard.values import Count, checked
 
 _Patience = Annotated[float, Field(ge=0)] | None

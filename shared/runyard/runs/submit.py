@@ -9,7 +9,6 @@ from uuid import UUID
 import orjson
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, select
-from sqlalchemy.orm import Session
 
 from runyard.errors import InvalidInput, RunyardError, Unavailable, missing
 from runyard.fleet.changes import no_such_group
@@ -20,9 +19,8 @@ from runyard.runs.models import Run
 from runyard.runs.requests import Request, checked_requests, row_label
 from runyard.stores import tables
 from runyard.stores.connect import Stores
+from runyard.stores.enlisting import Transaction, enlisted
 from runyard.stores.postgres import Postgres, Refused
-
-Transaction = Connection | Session
 
 _TRIES = 3
 _runs_of = TypeAdapter(list[Run]).validator.validate_python
@@ -50,7 +48,8 @@ def submit(
             reply = _commit(stores, requests, arguments)
             _enqueue(stores, requests, reply)
         else:
-            reply = _insert_within(stores, transaction, arguments)
+            with enlisted(stores.postgres, transaction) as connection:
+                reply = _insert(stores.postgres, connection, arguments, 0.0)
     except Refused as refused:
         code, index = refused.args[0], int(refused.args[1])
         error = _worded(stores, code, requests[index])
@@ -78,18 +77,6 @@ def _commit(stores: Stores, requests: list[Request], arguments: dict[str, Any]) 
             if tries == _TRIES:
                 error.ids = [UUID(request["id"]) for request in requests]
                 raise
-
-
-def _insert_within(stores: Stores, transaction: Transaction, arguments: dict[str, Any]) -> Any:
-    if not isinstance(transaction, Transaction):
-        raise InvalidInput("transaction: must be a SQLAlchemy Connection or Session")
-    with stores.postgres.translating():
-        connection = transaction.connection() if isinstance(transaction, Session) else transaction
-        if getattr(connection.connection.driver_connection, "autocommit", False):
-            raise InvalidInput("transaction: this connection is in autocommit mode, so it has none")
-        # The savepoint keeps the caller's transaction usable after a refusal.
-        with connection.begin_nested():
-            return _insert(stores.postgres, connection, arguments, 0.0)
 
 
 def _insert(

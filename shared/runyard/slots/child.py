@@ -5,21 +5,40 @@ import pickle
 import signal
 import socket
 import sys
+import threading
+from typing import TextIO
 
 from runyard.flows.loading import load_app
 from runyard.processes import posix
 from runyard.slots.attempt import CANCELED, Attempt, failure
 
+_STDERR = 2
+
 
 class _ChildAttempt(Attempt):
     def write(self, data: bytes) -> None:
-        sys.stderr.buffer.write(data)
-        sys.stderr.flush()
+        with open(_STDERR, "wb", closefd=False) as stream:  # Whatever became of `sys.stderr`.
+            stream.write(data)
 
 
 def _note_stop(*_: object) -> None:
     # On the class, so that it holds whenever it comes: a child that was stopped is never reused.
     _ChildAttempt.stop_reason = CANCELED
+
+
+def _restore(folder: str, streams: tuple[TextIO, TextIO]) -> bool:
+    """Returns whether the process is as the flow found it."""
+    intact = (sys.stdout, sys.stderr) == streams
+    for stream in streams if intact else (*streams, sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except Exception:
+            intact = False
+    try:
+        os.chdir(folder)
+    except OSError:
+        return False
+    return intact
 
 
 def main(fd: str, reference: str | None = None) -> None:
@@ -33,16 +52,19 @@ def main(fd: str, reference: str | None = None) -> None:
     signal.signal(signal.SIGTERM, _note_stop)
     posix.reset_in_forks(signal.SIGTERM)
     folder, streams = os.getcwd(), (sys.stdout, sys.stderr)  # noqa: PTH109
+    threads = threading.active_count()
     channel.sendall(pickle.dumps("ready"))
     while True:
         attempt = _ChildAttempt(*pickle.load(requests))
         flow = flows.get(attempt.name)
         result = flow.execute(attempt) if flow else failure("Its code has lost this flow.")
-        for stream in streams:
-            stream.flush()
-        os.chdir(folder)
-        # Whatever the flow left running is killed together with this process.
-        reusable = not (attempt.stop_reason or posix.has_children())
+        # Whatever the flow has left running, or has broken, ends together with this process.
+        reusable = (
+            _restore(folder, streams)
+            and not attempt.stop_reason
+            and not posix.has_children()
+            and threading.active_count() <= threads
+        )
         channel.sendall(pickle.dumps((*result, reusable)))
 
 

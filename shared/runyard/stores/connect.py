@@ -42,6 +42,11 @@ class Stores:
     def installation(self) -> str:
         return self._open().installation
 
+    def check(self) -> None:
+        """Raise unless both stores can be used. A service that starts must not sit idle instead."""
+        with self.redis.translating():
+            self.redis.client.ping()
+
     def recheck(self) -> None:
         """Notice a database that was replaced or migrated since it was opened."""
         opened = self._open()

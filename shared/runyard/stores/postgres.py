@@ -113,7 +113,7 @@ class Postgres:
                 pooled.close()
 
     @contextmanager
-    def translating(self) -> Iterator[None]:
+    def translating(self, leaving: tuple[str, ...] = ()) -> Iterator[None]:
         try:
             yield
         except exc.TimeoutError:
@@ -126,7 +126,7 @@ class Postgres:
                 ) from error
             if code.startswith("RY"):
                 raise Refused(code, _first_line(error)) from None
-            if code.startswith(("22", "23")):  # Bad data or a broken constraint: a bug, no outage.
+            if code.startswith(("22", "23", *leaving)):  # Bad data is a bug, and no outage.
                 raise
             cause = " ".join(_first_line(error).rpartition("failed: ")[2].split()).rstrip(".")
             raise Unavailable(

@@ -32,7 +32,8 @@ class Redis:
                 # A command whose reply was lost may have run, so it is never sent again blindly.
                 retry=Retry(NoBackoff(), 0),
             )
-        except ValueError as error:
+            self._pool.connection_class(**self._pool.connection_kwargs)  # Checks the URL's options.
+        except (ValueError, TypeError) as error:
             raise InvalidInput(f"RUNYARD_REDIS_URL: {error}") from None
         self.client = redis.Redis(connection_pool=self._pool)
         self._resting_until = 0.0

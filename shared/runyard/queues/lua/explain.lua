@@ -4,6 +4,7 @@
 -- Reply:   position (from 0, if it is queued), seen (its latest version here),
 --          machines {name: {obstacle, incapable}}
 --include group
+--include lanes
 --include machines
 
 if group.phase ~= 'live' then return STALE end

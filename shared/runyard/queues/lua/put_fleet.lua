@@ -54,7 +54,7 @@ for _, machine in ipairs(request.profiles) do
   note_change(machine)
 end
 
-if abilities_changed then
+if abilities_changed or request.extended ~= group.extended then
   for _, key in ipairs({'kinds', 'unservable'}) do
     for _, name in ipairs(call('ZRANGE', prefix .. key, '0', '-1')) do
       touched_kinds[name] = kind_named(name)

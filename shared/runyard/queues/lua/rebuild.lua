@@ -34,6 +34,7 @@ local function wipe(most)
     most = most - 10
     if most <= 0 then return false end
   end
+  for _, need in ipairs(call('SMEMBERS', prefix .. 'parked')) do unpark(need) end
   for key in string.gmatch('queue versions graves delivered doomed loads declared offered', '%a+') do
     call('UNLINK', prefix .. key)
   end

@@ -29,7 +29,10 @@ local function candidate(cursor)
   if kind.attended then
     return pick(call('SMEMBERS', prefix .. 'idle:' .. account), kind, account)
   end
-  cursor.pool = cursor.pool or call('SINTER', prefix .. 'free', unpack(kind.needs))
+  if not cursor.pool then
+    cursor.pool = call('SINTER', prefix .. 'free', unpack(kind.needs))
+    if #cursor.pool == 0 and group.extended then park(kind, cursor.place) end
+  end
   return pick(cursor.pool, kind, account)
 end
 

@@ -9,7 +9,9 @@
 --   versions               hash: run id -> the latest version seen
 --   lane:<kind>\n<account> sorted set: ticket by place. Runs in a lane are interchangeable
 --   heads:<kind>           sorted set: account by the place of its lane's first run
---   kinds, unservable      sorted sets: kind by its first place, with and without a capable member
+--   kinds, unservable      sorted sets: kind by its first place; the second has those that are
+--                          parked, or of which no member is capable
+--   parked, parked:<need>  sets: the flow and label keys that kinds are parked under; those kinds
 --   graves                 list: tickets that left lately, whose versions are kept for a while
 --   delivered              sorted set: outbox id by the time it was delivered
 --   doomed                 hash: ticket -> a verdict that Postgres has yet to confirm
@@ -49,7 +51,7 @@ local function call_with(command, key, list)
 end
 
 local function set_membership(key, member, present)
-  call(present and 'SADD' or 'SREM', prefix .. key, member)
+  return call(present and 'SADD' or 'SREM', prefix .. key, member)
 end
 
 local kinds = {}

@@ -28,6 +28,24 @@ local function refile_kinds()
   touched_kinds = {}
 end
 
+-- Sets aside a kind that no free machine can take, until one with its last need comes free.
+local function park(kind, place)
+  local need = string.sub(kind.needs[#kind.needs], #prefix + 1)
+  call('ZREM', prefix .. 'kinds', kind.name)
+  call('ZADD', prefix .. 'unservable', place, kind.name)
+  set_membership('parked', need, true)
+  set_membership('parked:' .. need, kind.name, true)
+end
+
+local function unpark(need)
+  if call('SREM', prefix .. 'parked', need) == 1 then
+    for _, name in ipairs(call('SMEMBERS', prefix .. 'parked:' .. need)) do
+      touched_kinds[name] = kind_named(name)
+    end
+    call('DEL', prefix .. 'parked:' .. need)
+  end
+end
+
 -- Returns a run that never started to its place, unless it has changed since.
 -- A hold is {account, kind, place}.
 local function requeue(ticket, hold)

@@ -80,7 +80,12 @@ end
 local function relist(machine)
   local ready = not why_not_ready(machine)
   set_membership('unready', machine.name, not ready)
-  set_membership('free', machine.name, ready and machine.sessions < machine.slots)
+  local free = ready and machine.sessions < machine.slots
+  local freed = set_membership('free', machine.name, free) == 1 and free
+  if freed and call('EXISTS', prefix .. 'parked') == 1 then
+    for flow in pairs(machine.flows) do unpark('flow:' .. flow) end
+    for label in pairs(machine.labels) do unpark('label:' .. label) end
+  end
   for account in pairs(machine.signed_in) do
     list_idle(machine.name, account, ready and not machine.executing[account])
   end
