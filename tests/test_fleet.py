@@ -17,7 +17,7 @@ def expire(site, last_watched="0 s"):
     site.sql("UPDATE worker SET lease_until = now(), renewed_on = now() - interval '1 ms'")
     site.sql("UPDATE installation SET watched_since = pg_postmaster_start_time()")
     site.sql(f"UPDATE installation SET watched_on = now() - interval '{last_watched}'")
-    site.timers.settle_lost_agents()
+    site.timers.settle_lost_workers()
 
 
 def end_delays(site):

@@ -42,7 +42,7 @@ def test_a_turn_planned_on_an_empty_table_does_not_scan_a_full_one(site, yard, a
 
 
 def test_an_old_snapshot_does_not_make_turns_read_more(site, yard):
-    with site.client()._stores.postgres.transaction("REPEATABLE READ") as old:
+    with site.client().stores.postgres.transaction("REPEATABLE READ") as old:
         old.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = 0; SELECT 1")
         yard.groups.create("g")
         yard.runs.submit_many(BACKLOG)

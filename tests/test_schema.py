@@ -1,10 +1,14 @@
 """Migrations, and what a process does with a schema that is not the one it needs."""
 
+from pathlib import Path
+from uuid import uuid4
+
 import pytest
+from alembic import command
 from sqlalchemy import select
 
 from runyard import Unavailable
-from runyard.stores import tables
+from runyard.stores import job_tables, tables
 from runyard.stores.migrate import migrate
 
 CATALOG = """
@@ -36,7 +40,7 @@ def test_the_migrations_produce_the_declared_schema(site):
     declared = f"declared_{site.settings.namespace}"
     site.sql(f"CREATE SCHEMA {declared}")
     with site.stores.postgres.connect() as connection:
-        tables.metadata.create_all(
+        job_tables.metadata.create_all(
             connection.execution_options(schema_translate_map={None: declared})
         )
     migrated = catalog(site, site.settings.namespace)
@@ -55,6 +59,25 @@ def test_migrating_again_or_at_once_keeps_the_data(site, yard):
     assert yard.runs.get(run) == run
     assert len(site.stores.postgres.rows(select(tables.installation))) == 1
     assert site.client(namespace=fresh).runs.list() == []
+
+
+def test_runs_and_logs_of_the_first_revision_survive_the_upgrade(site, monkeypatch):
+    old = site.settings.model_copy(update={"namespace": f"old{site.settings.namespace}"})
+    with monkeypatch.context() as patched:
+        upgrade = command.upgrade
+        patched.setattr(command, "upgrade", lambda config, _: upgrade(config, "0001"))
+        patched.setattr(Path, "glob", lambda *_: [])
+        migrate(old)
+    run_id = uuid4()
+    site.sql(f"""
+        INSERT INTO {old.namespace}.run (id, enqueued_on, waiting_since, flow, target, mode,
+            priority, owner, account, requires, inputs)
+        VALUES ('{run_id}', now(), now(), 'f', 'g', 'unattended',
+            'high', 'system', '', '{{}}', '{{}}');
+        INSERT INTO {old.namespace}.run_log VALUES ('{run_id}', 1, 0, 'kept')""")
+    migrate(old)
+    runs = site.client(namespace=old.namespace).runs
+    assert (runs.get(run_id).priority, runs.logs(run_id)) == ("high", "kept")
 
 
 def test_another_revision_is_refused_with_the_next_step(site):

@@ -212,7 +212,7 @@ def test_listing_finding_and_waiting(site, yard, machine):
     assert yard.runs.find(done.id.hex[-8:].upper()) == yard.runs.find(str(done.id)[:30]) == done.id
     with pytest.raises(InvalidInput, match="several"):
         yard.runs.find(done.id.hex[:2])
-    with pytest.raises(TimeoutError, match="still queued"):
+    with pytest.raises(TimeoutError, match="has not ended"):
         yard.runs.wait(queued, timeout=0)
     for call in (
         yard.runs.get,

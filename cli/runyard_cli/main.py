@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from runyard.errors import RunyardError
-from runyard_cli.commands import groups, machines, runs, services
+from runyard_cli.commands import groups, jobs, machines, runs, schedules, services
 from runyard_cli.text import report
 
 app = typer.Typer(
@@ -20,6 +20,9 @@ app = typer.Typer(
 app.add_typer(services.commands)
 app.add_typer(runs.top_commands)
 app.add_typer(runs.commands, name="run")
+app.add_typer(jobs.top_commands)
+app.add_typer(jobs.commands, name="job")
+app.add_typer(schedules.commands, name="schedule")
 app.add_typer(machines.commands, name="machine")
 app.add_typer(groups.commands, name="group")
 

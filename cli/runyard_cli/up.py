@@ -11,19 +11,19 @@ from runyard_cli.children import ignore_signals, interrupt_on_signals, start_ser
 from runyard_cli.embedded.stack import running_stack
 
 
-def run_up(agent_arguments: list[str]) -> int:
-    """Returns the agent's exit status."""
+def run_up(agent_arguments: list[str], scheduler_arguments: list[str]) -> int:
+    """Returns the exit status."""
     settings = Settings.load()
     interrupt_on_signals()
     with ExitStack() as cleanup:
         try:
-            others = _start_stores(settings, cleanup)
+            stores = _start_stores(settings, cleanup)
             migrate(settings)
-            scheduler = others["The scheduler"] = start_service(settings, "scheduler")
-            cleanup.callback(scheduler.stop, 5)
             agent = start_service(settings, "agent", *agent_arguments)
             cleanup.callback(agent.stop, 0)
-            return _supervise(agent, others)
+            scheduler = start_service(settings, "scheduler", *scheduler_arguments)
+            cleanup.callback(scheduler.stop, 0)
+            return _supervise([agent, scheduler], stores)
         finally:
             ignore_signals()
 
@@ -38,14 +38,18 @@ def _start_stores(settings: Settings, cleanup: ExitStack) -> dict[str, ProcessTr
     return {f"{it.name} (see {it.log})": it.tree for it in servers if it.tree}
 
 
-def _supervise(agent: ProcessTree, others: dict[str, ProcessTree]) -> int:
-    """Each signal is passed to the agent, which drains on the first and gives up on the second."""
+def _supervise(services: list[ProcessTree], stores: dict[str, ProcessTree]) -> int:
+    """Each signal is passed on: services drain on the first, and give up on the second."""
+    stopping = False
     while True:
         with suppress(KeyboardInterrupt):
-            while agent.alive():
-                for name, tree in others.items():
+            while (any if stopping else all)(service.alive() for service in services):
+                for name, tree in stores.items():
                     if not tree.alive():
                         raise Unavailable(f"{name} has stopped. Start `runyard up` again.")
                 time.sleep(0.2)
-            return agent.wait()
-        agent.ask_to_stop()
+            if stopping:
+                return max(service.wait() for service in services)
+        stopping = True
+        for service in services:
+            service.ask_to_stop()

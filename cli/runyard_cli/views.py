@@ -15,7 +15,18 @@ from rich.console import Group as Stacked
 from rich.table import Table
 from rich.text import Text
 
-from runyard import Explanation, Group, HistoryEntry, Machine, QueueEntry, Run
+from runyard import (
+    Explanation,
+    Group,
+    HistoryEntry,
+    Job,
+    JobExplanation,
+    Machine,
+    QueueEntry,
+    Run,
+    Schedule,
+)
+from runyard.jobs.codes import OPERATION_TYPES, JobError, StateCode, StatusCode
 from runyard_cli.text import printable
 
 _COLOURS = {"running": "cyan", "succeeded": "green", "failed": "red", "next_to_run": "yellow"}
@@ -43,6 +54,8 @@ def show_view(view: RenderableType) -> None:
 def view_of(result: BaseModel | Sequence[BaseModel], empty: str = "None.") -> RenderableType:
     if isinstance(result, Explanation):
         return _explanation(result)
+    if isinstance(result, JobExplanation):
+        return Text(printable(f"{result.message} ({result.reason})"))
     if isinstance(result, BaseModel):
         fields = [(name, value) for name, value in result if value not in (None, ())]
         return table([{"field": name, "value": value} for name, value in fields], header=False)
@@ -57,6 +70,23 @@ def table(rows: Sequence[Mapping[str, Any]], header: bool = True) -> Table:
     for row in rows:
         view.add_row(*(_cell(name, row[name]) for name in used))
     return view
+
+
+def show_counts(rows: list[dict[str, Any]]) -> None:
+    """The rows of a diagnostic query, with labels for its codes."""
+    labelled: dict[str, Any] = {
+        "state_code": StateCode,
+        "status_code": StatusCode,
+        "operation_type": lambda code: f"{OPERATION_TYPES.get(code, 'Custom')} ({code})",
+    }
+    shown = [
+        {
+            name.replace("_", " "): labelled[name](it) if name in labelled else it
+            for name, it in row.items()
+        }
+        for row in rows
+    ]
+    show_view(table(shown) if shown else Text("No such jobs."))
 
 
 def short(run_id: UUID) -> str:
@@ -75,10 +105,14 @@ def _text(value: Any) -> str:
             return ""
         case bool():
             return "yes" if value else "no"
+        case StateCode() | StatusCode() | JobError():
+            return f"{value.label} ({value})"
+        case float():
+            return f"{value:g}"
         case datetime():
             return f"{value.astimezone():%Y-%m-%d %H:%M:%S}"
         case tuple():
-            return ", ".join(value)
+            return ", ".join(map(_text, value))
         case dict() | list() | BaseModel():
             return orjson.dumps(value, BaseModel.model_dump).decode()
     return str(value)
@@ -93,6 +127,13 @@ def _row(item: BaseModel) -> dict[str, Any]:
         case Run():
             fields = "flow target state error_code run_as machine enqueued_on"
             return {"id": short(item.id)} | picked(item, fields)
+        case Job():
+            fields = "name status_code created_on postpone_until dependency_token friendly_message"
+            return {"id": short(item.id)} | picked(item, fields)
+        case Schedule():
+            what = f"flow {item.run['flow']}" if item.run else f"job {item.job}"
+            rule = picked(item, "recurrence timezone paused")
+            return {"name": item.name, "starts": what} | rule | {"next": item.next_times[:1]}
         case Machine():
             head = {"name": item.name, "group": item.group, "status": _status(item)}
             return head | picked(item, "slots running labels signed_in")

@@ -27,7 +27,7 @@ class Timers:
     def schedule(self) -> dict[Callable[[], None], float]:
         """Each timer, with the seconds between its passes."""
         return {
-            self.settle_lost_agents: 0.5,
+            self.settle_lost_workers: 0.5,
             self.end_retry_delays: 0.5,
             self.enforce_queue_timeouts: 1,
             self.relay_outbox: 0.5,
@@ -37,7 +37,7 @@ class Timers:
             self._stores.recheck: 10,
         }
 
-    def settle_lost_agents(self) -> None:
+    def settle_lost_workers(self) -> None:
         # A lease only counts while Postgres was there for its holder to renew it.
         now, watch = func.now(), installation.c
         gap = timedelta(seconds=self._stores.settings.lease_seconds / 2)
@@ -54,7 +54,7 @@ class Timers:
         for lost in self._stores.postgres.rows(select(worker).where(*expired)):
             why = "Its agent died, or went silent for a whole lease. The outcome is unknown."
             if membership.retire(self._stores, lost.id, why, *expired):
-                logger.warning("Lost an agent on %s.", lost.host)
+                logger.warning("Lost a worker on %s.", lost.host)
 
     def end_retry_delays(self) -> None:
         requeue = update(run).values(retry_at=None, version=run.c.version + 1)

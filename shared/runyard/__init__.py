@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from runyard.errors import (
+    ChildFailed,
     InvalidInput,
     InvalidState,
     NotFound,
@@ -18,6 +19,11 @@ if TYPE_CHECKING:
     from runyard.fleet.models import Group, Machine
     from runyard.flows.app import App
     from runyard.flows.context import Context
+    from runyard.handlers.workflow import WorkflowContext
+    from runyard.jobs.codes import JobError, StateCode, StatusCode
+    from runyard.jobs.explain import JobExplanation, JobReason
+    from runyard.jobs.models import Event, Job, Schedule
+    from runyard.recurrence.rule import occurrences
     from runyard.runs.explain import Explanation, Reason
     from runyard.runs.models import (
         HistoryEntry,
@@ -35,6 +41,11 @@ _LAZY = {
     "fleet.models": ("Group", "Machine"),
     "flows.app": ("App",),
     "flows.context": ("Context",),
+    "handlers.workflow": ("WorkflowContext",),
+    "jobs.codes": ("JobError", "StateCode", "StatusCode"),
+    "jobs.explain": ("JobExplanation", "JobReason"),
+    "jobs.models": ("Event", "Job", "Schedule"),
+    "recurrence.rule": ("occurrences",),
     "runs.explain": ("Explanation", "Reason"),
     "runs.models": (
         "HistoryEntry",
@@ -49,13 +60,19 @@ _LAZY = {
 
 __all__ = [
     "App",
+    "ChildFailed",
     "Client",
     "Context",
+    "Event",
     "Explanation",
     "Group",
     "HistoryEntry",
     "InvalidInput",
     "InvalidState",
+    "Job",
+    "JobError",
+    "JobExplanation",
+    "JobReason",
     "Machine",
     "Mode",
     "NotFound",
@@ -67,8 +84,13 @@ __all__ = [
     "Reject",
     "Run",
     "RunyardError",
+    "Schedule",
     "State",
+    "StateCode",
+    "StatusCode",
     "Unavailable",
+    "WorkflowContext",
+    "occurrences",
 ]
 
 if not TYPE_CHECKING:

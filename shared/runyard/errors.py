@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from typing import Any
 from uuid import UUID
 
 
@@ -14,7 +15,7 @@ class InvalidInput(RunyardError):
 
 
 class NotFound(RunyardError):
-    """There is no such run, group, machine or flow."""
+    """There is no such run, job, schedule, group, machine or flow."""
 
 
 class InvalidState(RunyardError):
@@ -32,6 +33,14 @@ class Unavailable(RunyardError):
     """
 
     ids: Sequence[UUID] = ()
+
+
+class ChildFailed(RunyardError):
+    """From a parent flow's `ctx.wait`. `children` has those that did not succeed."""
+
+    def __init__(self, message: str, children: Sequence[Any] = ()) -> None:
+        super().__init__(message)
+        self.children = children
 
 
 class Reject(Exception):

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from typing import Any
 
 
 def new_ids(count: int) -> list[str]:
@@ -12,3 +13,8 @@ def new_ids(count: int) -> list[str]:
     prefix = f"{stamp[:8]}-{stamp[8:]}-7{fraction:03x}-{0x8000 | secrets.randbits(14):04x}-"
     first = secrets.randbelow(2**48 - count)
     return [f"{prefix}{serial:012x}" for serial in range(first, first + count)]
+
+
+def give_ids(rows: list[dict[str, Any]]) -> None:
+    for row, new_id in zip(rows, new_ids(len(rows)), strict=True):
+        row["id"] = new_id

@@ -22,6 +22,7 @@ from runyard.errors import InvalidInput
 
 MAX_NAME = 256
 MAX_JSON_BYTES = 2 * 1024 * 1024
+MAX_DATA_BYTES = 128 * 1024 * 1024
 MAX_JSON_DEPTH = 100
 MAX_MESSAGE = 10_000
 # A log keeps this much of its start, and as much of its end.
@@ -39,6 +40,7 @@ Name = Annotated[
 ]
 Names = Annotated[frozenset[Name], BeforeValidator(_one_or_many)]
 Seconds = Annotated[float, Field(gt=0, le=_TEN_YEARS, allow_inf_nan=False)]
+Several = Annotated[int, Field(ge=1, le=10_000)]
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
@@ -50,6 +52,30 @@ def checked(field: str, kind: Any, value: Any) -> Any:
         return _adapter(kind).validate_python(value)
     except ValidationError as error:
         raise InvalidInput(f"{field}: {first_fault(error)[1]}") from None
+
+
+def validated(validate: Callable[[Any], Any], arguments: Any) -> Any:
+    """Validate a dict of arguments, or raise `InvalidInput` with the name of a bad one."""
+    try:
+        return validate(arguments)
+    except ValidationError as error:
+        where, problem = first_fault(error)
+        raise InvalidInput(f"{where[0]}: {problem}" if where else problem) from None
+
+
+def checked_rows(
+    field: str, rows: Any, check: Callable[[Any], dict[str, Any]]
+) -> list[dict[str, Any]]:
+    """Check each row of a bulk call, and name the first bad one."""
+    if isinstance(rows, Mapping | str) or not isinstance(rows, Iterable):
+        raise InvalidInput(f"{field}: must be a list with one dict for each")
+    good: list[dict[str, Any]] = []
+    try:
+        for row in rows:
+            good.append(check(row))
+    except InvalidInput as error:
+        raise InvalidInput(f"{field}[{len(good)}]: {error}") from None
+    return good
 
 
 def checked_name(field: str, value: str) -> str:
@@ -91,7 +117,14 @@ _OPTIONS = orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_DATACLASS
 _UNSTORABLE_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
-def to_json(field: str, value: Any) -> bytes:
+def to_json_object(field: str, value: Any, limit: int = MAX_JSON_BYTES) -> bytes:
+    encoded = b"{}" if value is None else to_json(field, value, limit)
+    if encoded[:1] != b"{":
+        raise InvalidInput(f"{field}: must be a dict of keyword arguments")
+    return encoded
+
+
+def to_json(field: str, value: Any, limit: int = MAX_JSON_BYTES) -> bytes:
     """Encode inputs or an output, or raise `InvalidInput` with the place that cannot be stored."""
     try:
         encoded = orjson.dumps(value, option=_OPTIONS)
@@ -103,8 +136,10 @@ def to_json(field: str, value: Any) -> bytes:
         plain = False
     if not plain:
         encoded = orjson.dumps(_storable(value, (field,)))
-    if len(encoded) > MAX_JSON_BYTES:
-        raise InvalidInput(f"{field}: {len(encoded):,} bytes of JSON is over the limit of 2 MiB")
+    if len(encoded) > limit:
+        raise InvalidInput(
+            f"{field}: {len(encoded):,} bytes of JSON is over the limit of {limit >> 20} MiB"
+        )
     return encoded
 
 
@@ -131,7 +166,9 @@ def _storable(value: Any, path: tuple[Any, ...]) -> Any:
             raise _refusal(path[:1], f"is nested more than {MAX_JSON_DEPTH} deep")
         case Mapping():
             return _storable_object(value.items(), path)
-        case list() | tuple() | set() | frozenset():
+        case set() | frozenset():  # In an order that every process agrees on.
+            return sorted((_storable(item, (*path, "*")) for item in value), key=repr)
+        case list() | tuple():
             return [_storable(item, (*path, index)) for index, item in enumerate(value)]
     try:
         if isinstance(value, BaseModel) or hasattr(value, "__dataclass_fields__"):

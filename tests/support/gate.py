@@ -14,6 +14,13 @@ class Gate:
     def submit(self, flow="hold", heed=True, **options):
         return self._site.submit(flow, {"gate": self._path, "heed": heed}, **options)
 
+    def enqueue(self, name="hold", heed=True, **options):
+        return self._site.yard.jobs.enqueue(name, {"gate": self._path, "heed": heed}, **options)
+
+    @property
+    def data(self):
+        return {"gate": self._path}
+
     def open(self):
         self._path.touch()
 

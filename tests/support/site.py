@@ -10,16 +10,20 @@ from uuid import uuid4
 
 from runyard import Client
 from runyard.fleet import membership
+from runyard.handlers.handler import Handler
 from runyard.settings import Settings
 from runyard.slots.attempt import Result
 from runyard.slots.lease import Lease
 from runyard.stores.connect import Stores
 from runyard.stores.migrate import migrate
+from runyard_scheduler.job_timers import JobTimers
+from runyard_scheduler.source import JobSource
 from runyard_scheduler.timers import Timers
 from runyard_worker.source import RunSource
 from support.waiting import PATIENCE, until
 
 FLOWS = str(Path(__file__).with_name("flows.py"))
+HANDLERS = str(Path(__file__).with_name("handlers.py"))
 RUNYARD = [sys.executable, "-m", "runyard_cli"]
 
 
@@ -35,6 +39,7 @@ class Site(ExitStack):
         self.stores = Stores(self.settings)
         self.callback(self.stores.close)
         self.timers = Timers(self.stores)
+        self.job_timers = JobTimers(self.stores)
 
     def client(self, **changes):
         given = self.settings.model_dump(include={"database_url", "redis_url", "namespace"})
@@ -49,8 +54,20 @@ class Site(ExitStack):
         self.callback(service.close)
         return service
 
-    def scheduler(self, **settings):
-        return self.start("scheduler", **settings)
+    def scheduler(self, *options, **settings):
+        return self.start("scheduler", *options, **settings)
+
+    def job_worker(self, *options, app=HANDLERS, pool="threads", **settings):
+        return self.scheduler("-A", app, "--pool", pool, *options, **settings)
+
+    def job_puppet(self, slots=1, **declarations):
+        return JobPuppet(self, slots, declarations or {"work": {}})
+
+    def wait_job(self, job):
+        return self.yard.jobs.wait(job, PATIENCE)
+
+    def job_in(self, status, job):
+        return until(lambda: (now := self.yard.jobs.get(job)).status_code == status and now)
 
     def agent(self, name="m1", *options, group="g", pool="threads", wait=True, **settings):
         arguments = ["-A", FLOWS, "--name", name, "--group", group, "--pool", pool, *options]
@@ -151,6 +168,24 @@ class Puppet:
         while self.running or self.turn():
             self.finish(next(iter(self.running)))
         return self.started
+
+
+class JobPuppet(Puppet):
+    """The same for a job worker. Each declaration is a handler's name and its options."""
+
+    def __init__(self, site, slots, declarations):
+        handlers = {
+            name: Handler(lambda ctx: None, name, **it) for name, it in declarations.items()
+        }
+        self.lease = Lease(600)
+        self.source = JobSource(site.stores, self.lease, handlers, slots)
+        self.running = {}
+        self.started = []
+        self.turn()
+
+    def turn(self, ended=()):
+        self.source.hear("0")
+        return super().turn(ended)
 
 
 def ids(*runs):

@@ -2,9 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
-
-from pydantic import Field
 
 from runyard.client import Client
 from runyard.fleet.membership import Registration
@@ -19,11 +16,9 @@ from runyard.slots.pools import ProcessPool, ThreadPool
 from runyard.slots.threads import logger
 from runyard.slots.worker import Worker
 from runyard.stores.connect import Stores
-from runyard.values import Names, checked, checked_name
+from runyard.values import Names, Several, checked, checked_name
 from runyard_worker.joining import take_names
 from runyard_worker.source import RunSource
-
-_Several = Annotated[int, Field(ge=1, le=10_000)]
 
 
 @dataclass(frozen=True)
@@ -49,7 +44,7 @@ def run_agent(options: AgentOptions) -> None:
     stores.check()
     lease = Lease(yard.settings.lease_seconds)
     slots = offer.slots * len(offer.names)
-    pool = ThreadPool(app) if options.threads else ProcessPool(app, options.app, slots)
+    pool = ThreadPool(app.flows) if options.threads else ProcessPool(app.flows, options.app, slots)
 
     # Until the agent declares itself to Redis it is not ready, so no run fails for want of a user.
     take_names(stores, lease, offer)
@@ -78,7 +73,7 @@ def _registration(options: AgentOptions, app: App) -> Registration:
     labels = checked("--label", Names, options.labels)
     names = [name]
     if options.simulate is not None:
-        count = checked("--simulate", _Several, options.simulate)
+        count = checked("--simulate", Several, options.simulate)
         names = [f"{name}-{number:0{len(str(count))}}" for number in range(1, count + 1)]
     flows = {}
     for flow in app.flows.values():
@@ -89,7 +84,7 @@ def _registration(options: AgentOptions, app: App) -> Registration:
     return Registration(
         names=[checked_name("--name", each) for each in names],
         group=name if options.group is None else checked_name("--group", options.group),
-        slots=checked("--slots", _Several, options.slots),
+        slots=checked("--slots", Several, options.slots),
         labels=sorted(labels),
         flows=flows,
     )

@@ -6,7 +6,6 @@ import orjson
 from sqlalchemy import Text, cast, select
 
 from runyard.queues.entries import RUNNING
-from runyard.runs import logs
 from runyard.slots.attempt import Attempt
 from runyard.slots.lease import Lease
 from runyard.stores.connect import Stores
@@ -26,7 +25,7 @@ class Record:
         successes, others = [], []
         for attempt in ended:
             assert attempt.result
-            outcome, output, code, message = attempt.result
+            outcome, output, code, message, _ = attempt.result
             end = {"id": attempt.id, "attempt": attempt.number}
             if output:
                 end["output"] = orjson.Fragment(output)
@@ -66,18 +65,6 @@ class Record:
             if not self._lease.renew(connection):
                 return None
             return {(str(id), number): why for id, number, why in connection.execute(stopping)}
-
-    def save_logs(self, attempts: list[Attempt]) -> None:
-        unsaved = [
-            (it, it.log, chunks) for it in attempts if it.log and (chunks := it.log.unsaved())
-        ]
-        if unsaved:
-            logs.append(
-                self._stores.postgres,
-                [(it.id, it.number, *chunk) for it, _, chunks in unsaved for chunk in chunks],
-            )
-        for _, log, chunks in unsaved:
-            log.saved(start for start, _ in chunks)
 
 
 def _json(rows: list[dict[str, Any]]) -> str | None:

@@ -4,11 +4,12 @@ from typing import Any
 
 from runyard.errors import InvalidState, Unavailable
 from runyard.fleet import membership
-from runyard.queues.index import flow_of, kind_of
+from runyard.queues.index import flow_of, kind_of, wake_channel
 from runyard.queues.queue import Queue
-from runyard.slots.attempt import RELEASED, Attempt, Result
+from runyard.slots.attempt import RELEASED, Attempt
 from runyard.slots.lease import Lease
 from runyard.slots.threads import warn
+from runyard.stores import logs
 from runyard.stores.connect import Stores
 from runyard_worker.claims import Claimer, Claims
 from runyard_worker.record import Record
@@ -23,6 +24,7 @@ _MOST_ENDS = 256
 class RunSource:
     def __init__(self, stores: Stores, lease: Lease, offer: membership.Registration) -> None:
         self.patience = 0.0
+        self.channel = wake_channel(stores.settings.namespace, lease.worker_id)
         self._stores = stores
         self._lease = lease
         self._offer = offer
@@ -68,8 +70,8 @@ class RunSource:
         self._joined = False
         return {(it.id, it.number): RELEASED for it in list(self._tickets) if it.retryable}
 
-    def save_logs(self, attempts: list[Attempt]) -> None:
-        self._record.save_logs(attempts)
+    def hear(self, message: str) -> None:
+        pass
 
     def leave(self) -> None:
         membership.retire(self._stores, self._lease.worker_id, "Its agent was stopped by force.")
@@ -97,7 +99,7 @@ class RunSource:
         if not ends and not claims:
             self._refusals = 0
             return []
-        self._record.save_logs(ends)
+        logs.save(self._stores.postgres, ends)
         try:
             starts = self._admit(claims, admitted)
             rows = self._record.take_turn(ends, starts)
@@ -138,9 +140,7 @@ class RunSource:
     def _forget(self, recorded: list[Attempt]) -> None:
         for attempt in recorded:
             del self._tickets[attempt]
-            attempt.log = None
-            if attempt.result and attempt.result.output:  # Monitoring keeps the attempt a while.
-                attempt.result = Result(attempt.result.outcome)
+            attempt.lighten()
         self._released_ends = []
 
     def _refresh_profiles(self) -> None:

@@ -3,16 +3,24 @@
 import sys
 import time
 from collections.abc import Callable
-from datetime import datetime
-from json import loads
 from typing import TYPE_CHECKING, Annotated, Any
 from uuid import UUID
 
 import typer
 
-from runyard.errors import InvalidInput
-from runyard_cli.commands.common import Json, client, show
-from runyard_cli.text import printable, report
+from runyard_cli.commands.common import (
+    Json,
+    Limit,
+    Offset,
+    client,
+    note_more,
+    option,
+    parsed_pairs,
+    parsed_time,
+    show,
+    show_log,
+)
+from runyard_cli.text import report
 
 if TYPE_CHECKING:
     from runyard import Run
@@ -22,39 +30,31 @@ top_commands = typer.Typer()
 commands = typer.Typer(help="See and steer runs.")
 
 Id = Annotated[str, typer.Argument(help="A run's id, or enough of its start or its end.")]
-Limit = Annotated[int, typer.Option(help="The most rows to show.")]
-Offset = Annotated[int, typer.Option(help="Rows to skip.")]
-
-
-def _option(help: str, *names: str, **options: Any) -> Any:
-    return typer.Option(*names, help=help, **options)
 
 
 @top_commands.command()
 def submit(
     flow: str,
-    target: Annotated[str, _option("The group to run it in.")],
+    target: Annotated[str, option("The group to run it in.")],
     inputs: Annotated[
-        list[str] | None, _option("NAME=text or NAME:=JSON. Repeatable.", "--input", "-i")
+        list[str] | None, option("NAME=text or NAME:=JSON. Repeatable.", "--input", "-i")
     ] = None,
-    run_as: Annotated[str | None, _option("The user whose session it runs in.")] = None,
-    mode: Annotated[str, _option("unattended or attended.")] = "unattended",
-    priority: Annotated[str, _option("normal or high.")] = "normal",
-    requires: Annotated[list[str] | None, _option("A label that it needs. Repeatable.")] = None,
-    timeout: Annotated[float | None, _option("Seconds that it may run for.")] = None,
-    key: Annotated[str | None, _option("Submitting this key again gives the same run.")] = None,
-    batch: Annotated[str | None, _option("A name that related runs share.")] = None,
-    check: Annotated[bool, _option("Refuse a flow that no agent has registered.")] = True,
-    wait: Annotated[
-        bool, _option("Wait for it, and exit 0 only if it succeeds.", "--wait")
-    ] = False,
+    run_as: Annotated[str | None, option("The user whose session it runs in.")] = None,
+    mode: Annotated[str, option("unattended or attended.")] = "unattended",
+    priority: Annotated[str, option("normal or high.")] = "normal",
+    requires: Annotated[list[str] | None, option("A label that it needs. Repeatable.")] = None,
+    timeout: Annotated[float | None, option("Seconds that it may run for.")] = None,
+    key: Annotated[str | None, option("Submitting this key again gives the same run.")] = None,
+    batch: Annotated[str | None, option("A name that related runs share.")] = None,
+    check: Annotated[bool, option("Refuse a flow that no agent has registered.")] = True,
+    wait: Annotated[bool, option("Wait for it, and exit 0 only if it succeeds.", "--wait")] = False,
     json: Json = False,
 ) -> None:
     """Submit a run, and print its id."""
     runs = client().runs
     run = runs.submit(
         flow,
-        _parsed(inputs or []),
+        parsed_pairs("--input", inputs),
         target=target,
         run_as=run_as,
         mode=mode,
@@ -77,7 +77,7 @@ def submit(
 @top_commands.command()
 def queue(
     target: str,
-    watch: Annotated[bool, _option("Keep it up to date, until Ctrl-C.", "--watch")] = False,
+    watch: Annotated[bool, option("Keep it up to date, until Ctrl-C.", "--watch")] = False,
     limit: Limit = 100,
     offset: Offset = 0,
     json: Json = False,
@@ -93,7 +93,7 @@ def queue(
                 views.console().clear()
             show(entries, json, "Nothing is running or waiting.")
         if not watch:
-            return _note_more(entries, limit, offset)
+            return note_more(entries, limit, offset)
         shown = entries
         time.sleep(0.5)
 
@@ -102,11 +102,11 @@ def queue(
 def list_runs(
     target: str | None = None,
     flow: str | None = None,
-    state: Annotated[str | None, _option("queued, running, succeeded, failed, canceled.")] = None,
+    state: Annotated[str | None, option("queued, running, succeeded, failed, canceled.")] = None,
     machine: str | None = None,
     batch: str | None = None,
-    since: Annotated[str | None, _option("Enqueued from this ISO time, local by default.")] = None,
-    until: Annotated[str | None, _option("Enqueued before this time.")] = None,
+    since: Annotated[str | None, option("Enqueued from this ISO time, local by default.")] = None,
+    until: Annotated[str | None, option("Enqueued before this time.")] = None,
     limit: Limit = 100,
     offset: Offset = 0,
     json: Json = False,
@@ -118,13 +118,13 @@ def list_runs(
         state=state,
         machine=machine,
         batch=batch,
-        since=_time("--since", since),
-        until=_time("--until", until),
+        since=parsed_time("--since", since),
+        until=parsed_time("--until", until),
         limit=limit,
         offset=offset,
     )
     show(found, json, "No runs.")
-    _note_more(found, limit, offset)
+    note_more(found, limit, offset)
 
 
 def _on_one_run(name: str, call: str, summary: str) -> None:
@@ -141,6 +141,8 @@ _on_one_run("history", "history", "Show what has happened to a run, when, and by
 _on_one_run("move-to-top", "move_to_top", "Put a queued run ahead of all others.")
 _on_one_run("undo-move-to-top", "undo_move_to_top", "Return a moved run to its own place.")
 _on_one_run("cancel", "cancel", "Cancel a queued run, or stop a running one.")
+_on_one_run("parent", "parent", "Show the parent flow that submitted a run.")
+_on_one_run("cancel-parent", "cancel_parent", "Cancel its parent flow, and all that is under it.")
 
 
 @commands.command()
@@ -156,17 +158,13 @@ def set_priority(
 def logs(id: Id, json: Json = False) -> None:
     """Print a run's output."""
     runs, run_id = _found(id)
-    log = runs.logs(run_id)
-    if json:
-        show(log, json)
-    else:
-        print(printable(log.replace("\r\n", "\n")) if sys.stdout.isatty() else log, end="")
+    show_log(runs.logs(run_id), json)
 
 
 @commands.command("wait")
 def wait_for_run(
     id: Id,
-    timeout: Annotated[float | None, _option("Give up after this many seconds.")] = None,
+    timeout: Annotated[float | None, option("Give up after this many seconds.")] = None,
     json: Json = False,
 ) -> None:
     """Wait for a run, and exit 0 only if it succeeds."""
@@ -184,32 +182,3 @@ def _show_end(run: "Run", as_json: bool) -> None:
     if run.state != "succeeded":
         report(f"The run ended as {run.state}. See `runyard run logs {run.id.hex[-8:]}`.")
         raise typer.Exit(1)
-
-
-def _note_more(rows: list[Any], limit: int, offset: int) -> None:
-    if rows and len(rows) == limit:
-        print(f"There may be more: add --offset {offset + limit}.", file=sys.stderr)
-
-
-def _parsed(pairs: list[str]) -> dict[str, Any]:
-    """Text is never guessed to be a number: the flow's annotations convert it."""
-    inputs: dict[str, Any] = {}
-    for pair in pairs:
-        left, equals, text = pair.partition("=")
-        name = left.removesuffix(":")
-        if not (equals and name):
-            raise InvalidInput(f"--input: write {pair!r} as NAME=text or NAME:=JSON.")
-        if name in inputs:
-            raise InvalidInput(f"--input: {name} is given twice.")
-        try:
-            inputs[name] = text if name == left else loads(text)
-        except (ValueError, RecursionError) as error:
-            raise InvalidInput(f"--input: {name} is not JSON ({error}). For text use =.") from None
-    return inputs
-
-
-def _time(option: str, text: str | None) -> datetime | None:
-    try:
-        return datetime.fromisoformat(text).astimezone() if text else None
-    except (ValueError, OverflowError):
-        raise InvalidInput(f"{option}: write a time like 2027-01-31 or 2027-01-31T09:30.") from None

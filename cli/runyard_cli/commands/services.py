@@ -58,7 +58,9 @@ def up(
     arguments = [f"--{option}={value}" for option, value in single.items() if value is not None]
     arguments += [f"--label={label}" for label in labels or ()]
     arguments += [f"--signed-in={user}" for user in signed_in or ()]
-    raise typer.Exit(run_up(arguments))
+    raise typer.Exit(
+        run_up(arguments, [it for it in arguments if it.startswith(("--app=", "--pool="))])
+    )
 
 
 @commands.command()
@@ -107,14 +109,15 @@ def agent(
 
 
 @commands.command()
-def scheduler(app: AppOption = None) -> None:
-    """Keep time for the fleet: leases, retries, timeouts and repairs. Run one or more."""
-    from runyard.flows.loading import load_app
-    from runyard.settings import Settings
-    from runyard_scheduler.beat import run_scheduler
+def scheduler(
+    app: AppOption = None,
+    concurrency: Annotated[int, typer.Option(help="How many jobs it executes at once.")] = 8,
+    pool: PoolOption = None,
+) -> None:
+    """Keep time for the fleet, and execute system jobs. Run one or more."""
+    from runyard_scheduler.service import run_scheduler
 
-    load_app(app)
-    _serve(lambda: run_scheduler(Settings.load()))
+    _serve(lambda: run_scheduler(app, concurrency, pool == Pool.THREADS))
 
 
 @commands.command()

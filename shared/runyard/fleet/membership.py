@@ -9,6 +9,8 @@ from sqlalchemy.dialects.postgresql import insert
 
 from runyard.errors import InvalidState
 from runyard.fleet.changes import changing
+from runyard.jobs.changes import JobChange
+from runyard.jobs.endings import release_jobs_of
 from runyard.queues.entries import RUNNING
 from runyard.slots.lease import Lease
 from runyard.stores.connect import Stores
@@ -68,7 +70,7 @@ def join(stores: Stores, lease: Lease, offer: Registration, draining: bool = Fal
 
 
 def retire(stores: Stores, worker_id: UUID, why: str, *only_if: ColumnElement[bool]) -> bool:
-    """Put a worker's machines offline, and settle as lost whatever was running on them."""
+    """Put a worker's machines offline, and settle as lost whatever was running there."""
     its_row, its_machines = worker.c.id == worker_id, machine.c.worker_id == worker_id
     with changing(stores) as change:
         connection = change.connection
@@ -83,5 +85,9 @@ def retire(stores: Stores, worker_id: UUID, why: str, *only_if: ColumnElement[bo
             change.runs[target].append(run_id)
             lost = {"outcome": "lost", "output": None, "code": "MachineLost", "message": why}
             stores.postgres.call("end_attempt", connection, id=run_id, attempt=attempt, **lost)
+        jobs = JobChange(stores, connection)
+        release_jobs_of(jobs, worker_id)
+        jobs.settle()
         connection.execute(delete(worker).where(its_row))
+    jobs.announce()
     return True

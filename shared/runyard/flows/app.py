@@ -1,9 +1,10 @@
-"""`App`, on which users declare their flows."""
+"""`App`, on which users declare their flows, jobs and steps."""
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, overload
+from typing import Annotated, Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import Field
 
@@ -12,13 +13,35 @@ from runyard.flows.command import CommandFlow
 from runyard.flows.context import Context
 from runyard.flows.flow import Flow
 from runyard.flows.function import FunctionFlow
+from runyard.handlers.handler import Handler, Step, Workflow
+from runyard.jobs.codes import (
+    ASYNC_REQUEST,
+    BULK_DELETE,
+    PLATFORM_TYPES,
+    RESERVED_PREFIX,
+    SYSTEM_EVENT,
+    WORKFLOW,
+)
+from runyard.values import Count, checked, checked_name
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class _Options(TypedDict, total=False):
+    name: str
+    retries: int
+    concurrency: int | None
+    auto_delete: bool
+
+
+class _JobOptions(_Options, total=False):
+    operation_type: int
 
 
 class App:
     def __init__(self) -> None:
         self.flows: dict[str, Flow] = {}
+        self.handlers: dict[str, Handler] = {}
         self.flow(simulate)
 
     @overload
@@ -68,6 +91,58 @@ class App:
     ) -> None:
         """Declare a program as a flow. Each `{name}` in an argument is replaced by that input."""
         self._add(CommandFlow(name, command, cwd, env or {}, timeout, retries, requires))
+
+    @overload
+    def job(self, function: _Function, /) -> _Function: ...
+
+    @overload
+    def job(self, /, **options: Unpack[_JobOptions]) -> Callable[[_Function], _Function]: ...
+
+    def job(self, function: Any = None, /, **options: Unpack[_JobOptions]) -> Any:
+        """Declare a job's handler. It takes a `Context`, then the job's data by keyword."""
+        kind = checked("operation_type", Count, options.get("operation_type", ASYNC_REQUEST))
+        if kind in PLATFORM_TYPES | {SYSTEM_EVENT, WORKFLOW, BULK_DELETE}:
+            raise InvalidInput(f"operation_type: {kind} is kept for Runyard's own use")
+        return self._declaring(function, partial(Handler, **options))
+
+    @overload
+    def workflow(self, function: _Function, /) -> _Function: ...
+
+    @overload
+    def workflow(self, /, **options: Unpack[_Options]) -> Callable[[_Function], _Function]: ...
+
+    def workflow(self, function: Any = None, /, **options: Unpack[_Options]) -> Any:
+        """Declare a parent flow. It takes a `WorkflowContext`, and is replayed when it wakes."""
+        return self._declaring(function, partial(Workflow, **options))
+
+    def step(
+        self,
+        message: str,
+        entity: str | None = None,
+        *,
+        mode: Literal["sync", "async"] = "async",
+        rank: int = 1,
+        **options: Unpack[_Options],
+    ) -> Callable[[_Function], _Function]:
+        """Declare a step for events with this message, about this entity or any."""
+        checked_name("message", message)
+        step = partial(Step, message=message, entity=entity, mode=mode, rank=rank, **options)
+        return lambda function: self._declaring(function, step)
+
+    def steps_for(self, message: str, entity: str) -> list[Step]:
+        """By rank, and then in the order of their declaration."""
+        steps = (it for it in self.handlers.values() if isinstance(it, Step))
+        return sorted((it for it in steps if it.matches(message, entity)), key=lambda it: it.rank)
+
+    def _declaring(self, function: Any, make: Callable[[Any], Handler]) -> Any:
+        if function is None:
+            return partial(self._declaring, make=make)
+        handler = make(function)
+        if handler.name.startswith(RESERVED_PREFIX):
+            raise InvalidInput(f"{handler.name}: names like {RESERVED_PREFIX}* are Runyard's own")
+        if self.handlers.setdefault(handler.name, handler) is not handler:
+            raise InvalidInput(f"{handler.name}: there is already a job or a step of this name")
+        return function
 
     def _add(self, flow: Flow) -> None:
         if self.flows.setdefault(flow.name, flow) is not flow:

@@ -7,6 +7,9 @@ from runyard.values import Count, Names, Seconds, checked, checked_name
 
 
 class Flow:
+    # The outcome of an attempt whose process died under it.
+    crash_outcome = "failed"
+
     def __init__(
         self, name: str, timeout: float | None, retries: int, requires: Iterable[str]
     ) -> None:

@@ -19,10 +19,13 @@ from runyard.flows.flow import Flow
 from runyard.slots.attempt import Attempt, Result, failure
 from runyard.values import MAX_NAME, escaped, problem_of, to_json
 
+_MOST_DETAIL = 100_000
 _NO_OUTPUT = Result("succeeded")
 
 
 class FunctionFlow(Flow):
+    inputs_name = "inputs"
+
     def __init__(
         self,
         function: Callable[..., Any],
@@ -36,9 +39,9 @@ class FunctionFlow(Flow):
         parameters = list(inspect.signature(function).parameters.values())
         self._inputs = parameters[1:]
         if not parameters or not _is_context(parameters[0]):
-            raise InvalidInput(f"{name}: a flow's first parameter must be `ctx: Context`")
+            raise InvalidInput(f"{name}: its first parameter must be `ctx: Context`")
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise InvalidInput(f"{name}: a flow must return its output, not yield it")
+            raise InvalidInput(f"{name}: it must return its output, not yield it")
 
     def prepare(self) -> None:
         try:
@@ -50,7 +53,7 @@ class FunctionFlow(Flow):
     def execute(self, attempt: Attempt) -> Result:
         process = os.getpid()
         try:
-            result = self._outcome(attempt)
+            result = self._outcome(attempt, self._context(attempt))
         except SystemExit as error:
             if os.getpid() != process:
                 os._exit(error.code if isinstance(error.code, int) else bool(error.code))
@@ -61,12 +64,14 @@ class FunctionFlow(Flow):
             os._exit(result.outcome != "succeeded")
         return result
 
-    def _outcome(self, attempt: Attempt) -> Result:
-        context = Context(attempt)
+    def _context(self, attempt: Attempt) -> Context:
+        return Context(attempt)
+
+    def _outcome(self, attempt: Attempt, context: Context) -> Result:
         try:
             inputs = self._validate(attempt.inputs)
         except ValidationError as error:
-            return failure(_wrong_inputs(error), "refused")
+            return failure(_wrong_inputs(self.inputs_name, error), "refused")
         try:
             output = self._function(context, **inputs)
             if output is not None and inspect.isawaitable(output):
@@ -109,20 +114,26 @@ def _field(hint: Any, parameter: inspect.Parameter) -> Any:
     return hint if parameter.default is parameter.empty else NotRequired[hint]
 
 
-def _wrong_inputs(error: ValidationError) -> str:
+def _wrong_inputs(name: str, error: ValidationError) -> str:
     return "; ".join(
-        f"inputs.{'.'.join(map(str, fault['loc']))}: {problem_of(fault)}"
+        f"{name}.{'.'.join(map(str, fault['loc']))}: {problem_of(fault)}"
         for fault in error.errors()
     )
 
 
 def _crash(attempt: Attempt, error: BaseException) -> Result:
     frames = error.__traceback__
-    while frames and frames.tb_next and frames.tb_frame.f_globals is globals():
+    while (
+        frames
+        and frames.tb_next
+        and frames.tb_frame.f_globals.get("__name__", "").startswith("runyard.")
+    ):
         frames = frames.tb_next
     report = traceback.TracebackException(type(error), error, frames)
-    attempt.write("".join(report.format()).encode(errors="backslashreplace"))
-    return failure("".join(report.format_exception_only()).strip())
+    whole = "".join(report.format())
+    attempt.write(whole.encode(errors="backslashreplace"))
+    result = failure("".join(report.format_exception_only()).strip())
+    return result._replace(detail=escaped(whole, _MOST_DETAIL))
 
 
 def _await(awaitable: Awaitable[Any], attempt: Attempt) -> Any:

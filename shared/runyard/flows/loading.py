@@ -9,12 +9,14 @@ from types import ModuleType
 import runyard
 from runyard.errors import InvalidInput
 from runyard.flows.app import App
+from runyard.flows.context import serve_app
 
 
 def load_app(reference: str | None) -> App:
     """`reference` is a module or a .py file, with `:name` after it if it has several apps."""
     if reference is None:
-        return App()
+        serve_app(bare := App())
+        return bare
     source, _, name = reference.partition(":")
     module = _imported(source)
     apps = {
@@ -26,8 +28,9 @@ def load_app(reference: str | None) -> App:
             f"{reference} has {problem} `-A {source}:app` for `app = runyard.App()`."
         )
     [app] = apps.values()
-    for flow in app.flows.values():
-        flow.prepare()
+    for declared in (*app.flows.values(), *app.handlers.values()):
+        declared.prepare()
+    serve_app(app)
     return app
 
 

@@ -97,7 +97,7 @@ def _ending(attempt: Attempt) -> tuple[str, dict[str, Any]]:
     outcome, code = attempt.result.outcome, attempt.result.code
     if outcome == "succeeded":
         return "task-succeeded", {"runtime": attempt.ended_at - attempt.started_at}
-    if outcome == "canceled":
+    if outcome == "canceled" or (outcome == "released" and not attempt.retryable):
         return "task-revoked", {"terminated": True}
-    comes_back = outcome == "released" or (attempt.retryable and outcome != "refused")
+    comes_back = attempt.retryable and outcome != "refused"
     return "task-retried" if comes_back else "task-failed", {"exception": code}

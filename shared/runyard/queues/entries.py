@@ -26,9 +26,9 @@ _ENTRIES = select(
 ).order_by(run.c.place)
 
 
-def among(ids: Iterable[object]) -> ColumnElement[bool]:
-    """Matches runs by id, through one parameter however many they are."""
-    return run.c.id == any_(cast(literal(f"{{{','.join(map(str, ids))}}}"), ARRAY(run.c.id.type)))
+def among(ids: Iterable[object], column: ColumnElement[Any] = run.c.id) -> ColumnElement[bool]:
+    """Matches rows by id, through one parameter however many they are."""
+    return column == any_(cast(literal(f"{{{','.join(map(str, ids))}}}"), ARRAY(run.c.id.type)))
 
 
 def entries_of(postgres: Postgres, ids: Iterable[object]) -> list[Entry]:

@@ -3,33 +3,36 @@
 import builtins
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from typing import Annotated, Any
+from functools import partial
+from typing import Any
 from uuid import UUID
 
-from pydantic import Field
-
-from runyard.errors import InvalidInput
+from runyard.caller import Caller
+from runyard.errors import NotFound
 from runyard.fleet.changes import require_group
-from runyard.runs import logs, reading
+from runyard.jobs.api import Jobs
+from runyard.jobs.models import Job
+from runyard.runs import reading
 from runyard.runs.explain import Explanation, explain
 from runyard.runs.models import HistoryEntry, Mode, Priority, QueueEntry, Run, RunRef, State
 from runyard.runs.reading import id_of
+from runyard.runs.requests import checked_request
 from runyard.runs.steering import Steering
 from runyard.runs.submit import submit
+from runyard.stores import logs, lookup
 from runyard.stores.connect import Stores
 from runyard.stores.enlisting import Transaction
-from runyard.values import Count, checked
-
-_Patience = Annotated[float, Field(ge=0)] | None
+from runyard.stores.tables import run
+from runyard.values import Count, checked, checked_rows
 
 
 class Runs:
     """Wherever a call takes an id, it also takes the id's text, or the `Run` itself."""
 
-    def __init__(self, stores: Stores, user: str) -> None:
+    def __init__(self, stores: Stores, caller: Caller) -> None:
         self._stores = stores
-        self._user = user
-        self._steering = Steering(stores, user)
+        self._caller = caller
+        self._steering = Steering(stores, caller.user)
 
     def submit(
         self,
@@ -61,27 +64,30 @@ class Runs:
             "batch": batch,
             "check": check,
         }
-        return submit(self._stores, self._user, [arguments], transaction, bulk=False)[0]
+        return submit(
+            self._stores, self._caller, [checked_request(arguments)], transaction, bulk=False
+        )[0]
 
     def submit_many(
         self, runs: Iterable[Mapping[str, Any]], *, transaction: Transaction | None = None
     ) -> list[Run]:
         """Queue runs in this order, all or none. Each is a dict of the arguments of `submit`."""
-        if isinstance(runs, Mapping | str) or not isinstance(runs, Iterable):
-            raise InvalidInput("runs: must be a list with one dict for each run")
-        return submit(self._stores, self._user, runs, transaction, bulk=True)
+        requests = checked_rows("runs", runs, checked_request)
+        return submit(self._stores, self._caller, requests, transaction, bulk=True)
 
     def get(self, id: RunRef) -> Run:
         return reading.get(self._stores.postgres, id_of(id))
 
     def find(self, part: str) -> UUID:
         """The id of the one run whose id starts or ends with this text."""
-        return reading.find(self._stores.postgres, checked("id", str, part))
+        return lookup.find(self._stores.postgres, "run", run.c.id, part)
 
     def wait(self, id: RunRef, timeout: float | None = None) -> Run:
         """The run once it has ended, however it did. Raises `TimeoutError` if it has not."""
-        patience = checked("timeout", _Patience, timeout)
-        return reading.wait(self._stores.postgres, id_of(id), patience)
+        postgres, run_id = self._stores.postgres, id_of(id)
+        ended = partial(reading.row_of, postgres, run_id, run.c.completed_on)
+        lookup.wait(f"Run {run_id}", lambda: ended()[0], timeout)
+        return self.get(run_id)
 
     def list(
         self,
@@ -128,4 +134,16 @@ class Runs:
 
     def logs(self, id: RunRef) -> str:
         """What the run has printed. A running one's is up to a second behind."""
-        return logs.read(self._stores.postgres, id_of(id))
+        found = reading.row_of(self._stores.postgres, id_of(id), run.c.attempt)
+        return logs.read(self._stores.postgres, id_of(id), found.attempt)
+
+    def parent(self, id: RunRef) -> Job:
+        """The parent flow that submitted the run."""
+        found = reading.row_of(self._stores.postgres, id_of(id), run.c.parent_id)
+        if not found.parent_id:
+            raise NotFound(f"Run {id_of(id)} has no parent flow.")
+        return Jobs(self._stores, self._caller).get(found.parent_id)
+
+    def cancel_parent(self, id: RunRef) -> Job:
+        """Cancel the run's parent flow, and every unfinished run and job under that."""
+        return Jobs(self._stores, self._caller).cancel(self.parent(id), children=True)

@@ -1,17 +1,14 @@
 """Reads runs, queues and histories from Postgres."""
 
-import re
-import time
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import datetime
 from typing import Any
 from uuid import UUID
 
 from pydantic import AwareDatetime
-from sqlalchemy import ColumnElement, Row, Text, cast, func, literal, select, union_all
+from sqlalchemy import Row, func, literal, select, union_all
 
-from runyard.errors import InvalidInput, NotFound, Unavailable
+from runyard.errors import NotFound
 from runyard.queues.entries import IN_QUEUE, QUEUED, RUNNING
 from runyard.runs.models import HistoryEntry, QueueEntry, QueueStatus, Run, RunRef, State
 from runyard.stores.postgres import Postgres
@@ -22,7 +19,6 @@ COLUMNS = (
     *(run.c[name] for name in Run.model_fields if name in run.c),
     run.c.moved.is_not(None).label("moved_to_top"),
 )
-_LONGEST_POLL_SECONDS = 0.25
 
 
 def id_of(ref: RunRef) -> UUID:
@@ -42,36 +38,6 @@ def row_of(postgres: Postgres, run_id: UUID, *columns: Any) -> Any:
 
 def get(postgres: Postgres, run_id: UUID) -> Run:
     return run_of(row_of(postgres, run_id, *COLUMNS))
-
-
-def find(postgres: Postgres, part: str) -> UUID:
-    digits = part.strip().lower().replace("-", "")
-    if not re.fullmatch("[0-9a-f]{1,32}", digits):
-        raise InvalidInput(f"id: {part!r} is not a run's id, nor its start or end")
-    lowest, highest = (UUID(digits.ljust(32, filler)) for filler in "0f")
-    matches: ColumnElement[bool] = run.c.id.between(lowest, highest)
-    if len(digits) < 32:
-        matches |= func.replace(cast(run.c.id, Text), "-", "").endswith(digits)
-    found: list[UUID] = [row.id for row in postgres.rows(select(run.c.id).where(matches).limit(2))]
-    if not found:
-        raise NotFound(f"There is no run {part!r}.")
-    if len(found) > 1:
-        raise InvalidInput(f"id: {part!r} fits several runs; give more of it, best from the end")
-    return found[0]
-
-
-def wait(postgres: Postgres, run_id: UUID, timeout: float | None) -> Run:
-    began = time.monotonic()
-    state = State(row_of(postgres, run_id, run.c.state).state)
-    while not state.final:
-        waited = time.monotonic() - began
-        if timeout is not None and waited >= timeout:
-            raise TimeoutError(f"Run {run_id} is still {state} after {timeout:g} s.")
-        pause = min(0.002 + waited / 5, _LONGEST_POLL_SECONDS)
-        time.sleep(pause if timeout is None else min(pause, timeout - waited))
-        with suppress(Unavailable):  # The run outlasts a restart of Postgres, and so does the wait.
-            state = State(row_of(postgres, run_id, run.c.state).state)
-    return get(postgres, run_id)
 
 
 def search(

@@ -1,41 +1,44 @@
 """Submits runs: one statement in Postgres, and then their places in Redis."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
 from operator import itemgetter
 from typing import Any
-from uuid import UUID
 
 import orjson
 from pydantic import TypeAdapter
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, exists, select
 
-from runyard.errors import InvalidInput, RunyardError, Unavailable, missing
+from runyard.caller import Caller
+from runyard.errors import InvalidInput, RunyardError, missing
 from runyard.fleet.changes import no_such_group
+from runyard.ids import give_ids
 from runyard.queues.index import Entry, kind_of
 from runyard.queues.outbox import RELAY_AFTER_SECONDS
 from runyard.queues.queue import Queue
 from runyard.runs.models import Run
-from runyard.runs.requests import Request, checked_requests, row_label
+from runyard.runs.requests import Request
 from runyard.stores import tables
 from runyard.stores.connect import Stores
-from runyard.stores.enlisting import Transaction, enlisted
+from runyard.stores.enlisting import Transaction, enlisted, insisting
 from runyard.stores.postgres import Postgres, Refused
 
-_TRIES = 3
 _runs_of = TypeAdapter(list[Run]).validator.validate_python
 
 
 def submit(
     stores: Stores,
-    owner: str,
-    given: Iterable[Mapping[str, Any]],
+    caller: Caller,
+    requests: list[Request],
     transaction: Transaction | None,
     bulk: bool,
 ) -> list[Run]:
-    requests = checked_requests(given, bulk)
     if not requests:
         return []
+    give_ids(requests)
+    if caller.parent_id:
+        for request in requests:
+            request["parent_id"] = caller.parent_id
+    owner, transaction = caller.user, caller.joining(transaction)
     encoded = orjson.dumps(requests)
     arguments = {
         "owner": owner,
@@ -45,7 +48,9 @@ def submit(
     }
     try:
         if transaction is None:
-            reply = _commit(stores, requests, arguments)
+            reply = insisting(
+                lambda: _insert(stores.postgres, None, arguments, RELAY_AFTER_SECONDS), requests
+            )
             _enqueue(stores, requests, reply)
         else:
             with enlisted(stores.postgres, transaction) as connection:
@@ -53,7 +58,7 @@ def submit(
     except Refused as refused:
         code, index = refused.args[0], int(refused.args[1])
         error = _worded(stores, code, requests[index])
-        raise type(error)(f"{row_label(index, bulk)}{error}") from None
+        raise type(error)(f"runs[{index}]: {error}" if bulk else str(error)) from None
     return _as_runs(orjson.loads(encoded), owner, reply)
 
 
@@ -67,18 +72,6 @@ def _checks(requests: list[Request]) -> str:
     return orjson.dumps(checks).decode()
 
 
-def _commit(stores: Stores, requests: list[Request], arguments: dict[str, Any]) -> Any:
-    postgres, tries = stores.postgres, 0
-    while True:
-        try:
-            return _insert(postgres, None, arguments, RELAY_AFTER_SECONDS)
-        except Unavailable as error:
-            tries += 1
-            if tries == _TRIES:
-                error.ids = [UUID(request["id"]) for request in requests]
-                raise
-
-
 def _insert(
     postgres: Postgres, within: Connection | None, arguments: dict[str, Any], delay: float
 ) -> Any:
@@ -90,10 +83,21 @@ def _worded(stores: Stores, code: str, request: Request) -> RunyardError:
     if code == "RY001":
         return no_such_group(stores.postgres, request["target"], "target")
     if code == "RY002":
-        known = (row.name for row in stores.postgres.rows(select(tables.flow.c.name)))
-        advice = "No agent has registered it. Start one that does, or submit without the check."
-        return missing("flow", request["flow"], known, advice)
+        return _no_such_flow(stores.postgres, request["flow"])
     return InvalidInput(f"key: {request['key']!r} was already used for a run with other inputs")
+
+
+def require_flow(postgres: Postgres, flow: str, target: str) -> None:
+    """The check that `submit_runs` makes, for a run that is to be submitted later."""
+    known = exists().where(tables.flow.c.name == flow)
+    if postgres.rows(select(tables.machine).filter_by(group_name=target).where(~known).limit(1)):
+        raise _no_such_flow(postgres, flow)
+
+
+def _no_such_flow(postgres: Postgres, name: str) -> RunyardError:
+    known = (row.name for row in postgres.rows(select(tables.flow.c.name)))
+    advice = "No agent has registered it. Start one that does, or submit without the check."
+    return missing("flow", name, known, advice)
 
 
 def _enqueue(stores: Stores, requests: list[Request], reply: Any) -> None:

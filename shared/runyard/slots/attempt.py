@@ -15,12 +15,13 @@ LOST = "MachineLost"
 
 
 class Result(NamedTuple):
-    """`outcome` is one of those of `end_attempt`, and `output` is JSON."""
+    """`outcome` is one of those of an `end_attempt`, and `output` is JSON."""
 
     outcome: str
     output: bytes | None = None
     code: str | None = None
     message: str | None = None
+    detail: str | None = None
 
 
 def failure(message: str, outcome: str = "failed", code: str = "FlowError") -> Result:
@@ -40,6 +41,9 @@ class Attempt:
     kill_at = 0.0
     handle: Stoppable | None = None
     reported = False
+    # Of a job: how deep in a chain of events it is, and whether it is one of a series.
+    depth = 0
+    recurs = False
 
     def __init__(
         self,
@@ -84,10 +88,16 @@ class Attempt:
 
     def finish(self, result: Result) -> None:
         """An attempt that was stopped ends for that reason, unless it had done its work."""
-        if self.stop_reason and result.outcome == "failed":
+        if self.stop_reason and result.outcome in ("failed", "lost"):
             result = self._stopped()
         self.inputs, self.handle, self.ended_at = "", None, time.monotonic()
         self.result = result
+
+    def lighten(self) -> None:
+        """Drop what has been recorded, since monitoring keeps the attempt for a while."""
+        self.log = None
+        if self.result and (self.result.output or self.result.message):
+            self.result = Result(self.result.outcome, code=self.result.code)
 
     def _stopped(self) -> Result:
         if self.stop_reason == TIMED_OUT:

@@ -41,21 +41,23 @@ def _restore(folder: str, streams: tuple[TextIO, TextIO]) -> bool:
     return intact
 
 
-def main(fd: str, reference: str | None = None) -> None:
+def main(fd: str, catalog: str, reference: str | None = None) -> None:
     channel = socket.socket(fileno=int(fd))
     channel.set_inheritable(False)
     requests = open(int(fd), "rb", closefd=False)  # noqa: SIM115
     posix.adopt_orphans()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
-    flows = load_app(reference).flows
+    flows = getattr(load_app(reference), catalog)
     signal.signal(signal.SIGTERM, _note_stop)
     posix.reset_in_forks(signal.SIGTERM)
     folder, streams = os.getcwd(), (sys.stdout, sys.stderr)  # noqa: PTH109
     threads = threading.active_count()
     channel.sendall(pickle.dumps("ready"))
     while True:
-        attempt = _ChildAttempt(*pickle.load(requests))
+        *arguments, depth, recurs = pickle.load(requests)
+        attempt = _ChildAttempt(*arguments)
+        attempt.depth, attempt.recurs = depth, recurs
         flow = flows.get(attempt.name)
         result = flow.execute(attempt) if flow else failure("Its code has lost this flow.")
         # Whatever the flow has left running, or has broken, ends together with this process.

@@ -22,6 +22,8 @@ class Source(Protocol):
 
     # How long the next turn may wait if nothing happens.
     patience: float
+    # Where its wake-ups are published.
+    channel: str
 
     def turn(self, ended: list[Attempt]) -> list[Attempt]:
         """Take charge of these ends, and return new attempts. Outages do not raise."""
@@ -35,7 +37,8 @@ class Source(Protocol):
     def keep_alive(self) -> dict[tuple[str, int], str]:
         """Renew the lease. Returns the reasons to stop, by id and attempt."""
 
-    def save_logs(self, attempts: list[Attempt]) -> None: ...
+    def hear(self, message: str) -> None:
+        """Take note of a wake-up, on another thread. A turn follows."""
 
     def leave(self) -> None: ...
 

@@ -5,12 +5,12 @@ import pickle
 import socket
 import subprocess
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from runyard.errors import RunyardError
-from runyard.flows.app import App
+from runyard.flows.flow import Flow
 from runyard.flows.function import FunctionFlow
 from runyard.processes import posix
 from runyard.processes.tree import ProcessTree, describe_exit, python_command
@@ -20,8 +20,8 @@ _PIPE_BYTES = 65_536
 
 
 class ThreadPool:
-    def __init__(self, app: App) -> None:
-        self._flows = app.flows
+    def __init__(self, flows: Mapping[str, Flow]) -> None:
+        self._flows = flows
 
     def execute(self, attempt: Attempt) -> Result:
         return self._flows[attempt.name].execute(attempt)
@@ -30,10 +30,13 @@ class ThreadPool:
 class ProcessPool:
     """Commands have processes of their own, so only functions are sent to a child."""
 
-    def __init__(self, app: App, reference: str | None, size: int) -> None:
-        self._flows = app.flows
-        self._reference = reference
-        self._idle = deque(_Child(reference) for _ in range(size))
+    def __init__(
+        self, flows: Mapping[str, Flow], reference: str | None, size: int, catalog: str = "flows"
+    ) -> None:
+        """Each child loads the app at `reference`, and finds `flows` as its `catalog`."""
+        self._flows = flows
+        self._arguments = [catalog, *filter(None, [reference])]
+        self._idle = deque(_Child(self._arguments) for _ in range(size))
         for child in self._idle:
             child.wait_until_ready()
 
@@ -44,8 +47,8 @@ class ProcessPool:
         try:
             child = self._child_executing(attempt)
         except (OSError, RunyardError) as error:
-            return failure(f"Cannot start a process for it: {error}")
-        result, reusable = child.result_of(attempt)
+            return failure(f"Cannot start a process for it: {error}", flow.crash_outcome)
+        result, reusable = child.result_of(attempt, flow.crash_outcome)
         if reusable:
             self._idle.append(child)
         return result
@@ -56,7 +59,7 @@ class ProcessPool:
             while not (child := self._idle.pop()).send(attempt):
                 pass
             return child
-        child = _Child(self._reference)
+        child = _Child(self._arguments)
         attempt.watch(child.tree)
         child.wait_until_ready()
         if not child.send(attempt):
@@ -65,12 +68,11 @@ class ProcessPool:
 
 
 class _Child:
-    def __init__(self, reference: str | None) -> None:
+    def __init__(self, arguments: list[str]) -> None:
         self._channel, theirs = socket.socketpair()
         with theirs:
-            arguments = filter(None, (str(theirs.fileno()), reference))
             self.tree = ProcessTree(
-                python_command("runyard.slots.child", *arguments),
+                python_command("runyard.slots.child", str(theirs.fileno()), *arguments),
                 output=subprocess.PIPE,
                 fds=[theirs.fileno()],
             )
@@ -89,19 +91,21 @@ class _Child:
         """Returns False if the child has ended."""
         request = (attempt.id, attempt.number, attempt.name, attempt.inputs, attempt.machine)
         try:
-            self._channel.sendall(pickle.dumps((*request, attempt.run_as)))
+            self._channel.sendall(
+                pickle.dumps((*request, attempt.run_as, attempt.depth, attempt.recurs))
+            )
         except OSError:
             self._end()
             return False
         attempt.watch(self.tree)
         return True
 
-    def result_of(self, attempt: Attempt) -> tuple[Result, bool]:
+    def result_of(self, attempt: Attempt, crash_outcome: str) -> tuple[Result, bool]:
         """Also returns whether this child may be used again."""
         reply = self._receive(attempt.write)
         attempt.handle = None
         if reply is None:
-            return failure(f"Its process {describe_exit(self._end())}."), False
+            return failure(f"Its process {describe_exit(self._end())}.", crash_outcome), False
         *result, reusable = reply
         if not (reusable := reusable and not attempt.stop_reason):
             self._end()

@@ -13,11 +13,11 @@ from threading import Event
 
 from runyard.errors import RunyardError, Unavailable
 from runyard.processes import posix
-from runyard.queues.index import wake_channel
 from runyard.slots.attempt import LOST, RELEASED, TIMED_OUT, Attempt, Result
 from runyard.slots.lease import Lease
 from runyard.slots.loop import SlotLoop, Source
 from runyard.slots.threads import Threads, logger
+from runyard.stores import logs
 from runyard.stores.connect import Stores
 
 _WATCH_SECONDS = 0.1
@@ -45,7 +45,9 @@ class Worker:
     def start(self) -> None:
         gc.freeze()  # What was imported stays, and need not be searched for garbage again.
         self._check_stops = self.threads.repeat("lease", self._lease.interval, self._keep_alive)
-        self.threads.repeat("logs", 1, lambda: self._source.save_logs(list(self.loop.running)))
+        self.threads.repeat(
+            "logs", 1, lambda: logs.save(self._stores.postgres, list(self.loop.running))
+        )
         self.threads.repeat("wake-up", 0.2, self._listen)
         self.threads.start("slot loop", self.loop.run)
 
@@ -109,9 +111,7 @@ class Worker:
     def _listen(self) -> None:
         redis = self._stores.redis
         with redis.translating(), redis.client.pubsub() as subscription:
-            subscription.subscribe(
-                wake_channel(self._stores.settings.namespace, self._lease.worker_id)
-            )
+            subscription.subscribe(self._source.channel)
             answered = True
             while (message := subscription.get_message(timeout=_QUIET_SECONDS)) or answered:
                 if not (answered := bool(message)):
@@ -119,6 +119,7 @@ class Worker:
                 elif message["data"] == "stop":
                     self._check_stops()
                 elif message["type"] != "pong":
+                    self._source.hear(str(message["data"]))
                     self.loop.wake()
 
     def _stop_by_force(self) -> None:

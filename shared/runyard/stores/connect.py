@@ -12,7 +12,7 @@ from runyard.stores import tables
 from runyard.stores.postgres import Postgres
 from runyard.stores.redis import Redis
 
-REVISION = "0001"
+REVISION = "0002"
 
 
 @dataclass

@@ -1,16 +1,20 @@
-"""Work inside a caller's own transaction."""
+"""The two ways to store new work: inside the caller's transaction, or by itself."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
+from uuid import UUID
 
 from sqlalchemy import Connection
 from sqlalchemy.orm import Session, scoped_session
 
-from runyard.errors import InvalidInput
+from runyard.errors import InvalidInput, Unavailable
 from runyard.stores.postgres import Postgres
 
 Transaction = Connection | Session | scoped_session[Any]
+
+_T = TypeVar("_T")
+_TRIES = 3
 
 
 @contextmanager
@@ -27,3 +31,16 @@ def enlisted(postgres: Postgres, transaction: Transaction) -> Iterator[Connectio
             raise InvalidInput("transaction: this connection is in autocommit mode, so it has none")
         with connection.begin_nested():
             yield connection
+
+
+def insisting(commit: Callable[[], _T], rows: list[dict[str, Any]]) -> _T:
+    """The rows have their ids already, so trying again after a lost reply is harmless."""
+    tries = 0
+    while True:
+        try:
+            return commit()
+        except Unavailable as error:
+            tries += 1
+            if tries == _TRIES:
+                error.ids = [UUID(row["id"]) for row in rows]
+                raise

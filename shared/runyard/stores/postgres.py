@@ -7,7 +7,18 @@ from typing import Any, cast
 
 import orjson
 import psycopg
-from sqlalchemy import Connection, create_engine, event, exc, make_url, text
+from sqlalchemy import (
+    JSON,
+    ColumnElement,
+    Connection,
+    Text,
+    create_engine,
+    event,
+    exc,
+    literal,
+    make_url,
+    text,
+)
 
 from runyard.errors import Unavailable
 from runyard.processes import posix
@@ -78,12 +89,17 @@ class Postgres:
             yield connection
 
     @contextmanager
-    def transaction(self, isolation: str = "READ COMMITTED") -> Iterator[Connection]:
+    def transaction(
+        self, isolation: str = "READ COMMITTED", patient: bool = False
+    ) -> Iterator[Connection]:
         with self.connect() as connection:
             connection.execution_options(isolation_level=isolation)
             with connection.begin():
-                # A process that freezes in here must not keep its locks.
-                connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '10s'")
+                # A process that freezes in here must not keep its locks. Users' code may be slow.
+                seconds = 600 if patient else 10
+                connection.exec_driver_sql(
+                    f"SET LOCAL idle_in_transaction_session_timeout = '{seconds}s'"
+                )
                 yield connection
 
     def rows(self, statement: Any) -> Rows:
@@ -133,6 +149,15 @@ class Postgres:
                 f"Cannot use Postgres at {self.address}: {cause}. "
                 "Check RUNYARD_DATABASE_URL, or start `runyard up`."
             ) from error
+
+
+def as_json(value: Any) -> ColumnElement[Any]:
+    """For a json column. The value may hold an `orjson.Fragment`."""
+    return literal(orjson.dumps(value).decode(), Text).cast(JSON)
+
+
+def is_deadlock(error: Unavailable) -> bool:
+    return _sqlstate(error.__cause__ or error) == "40P01"
 
 
 def _sqlstate(error: BaseException) -> str:

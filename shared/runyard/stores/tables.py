@@ -1,4 +1,4 @@
-"""The declared schema. The migrations must produce exactly this."""
+"""The declared schema, with `job_tables`. The migrations must produce exactly this."""
 
 from typing import Any
 
@@ -27,15 +27,15 @@ from sqlalchemy.dialects.postgresql import ARRAY, JSON, JSONB
 SYSTEM_USER = "system"
 
 metadata = MetaData()
-_Time = DateTime(timezone=True)
+Time = DateTime(timezone=True)
 
 
-def _required(name: str, kind: Any, default: str | None = None, **options: Any) -> Column[Any]:
+def required(name: str, kind: Any, default: str | None = None, **options: Any) -> Column[Any]:
     server_default = text(default) if default else None
     return Column(name, kind, nullable=False, server_default=server_default, **options)
 
 
-def _partial(name: str, *columns: str, where: str, unique: bool = False) -> Index:
+def partial(name: str, *columns: str, where: str, unique: bool = False) -> Index:
     return Index(name, *columns, postgresql_where=text(where), unique=unique)
 
 
@@ -43,30 +43,33 @@ def _partial(name: str, *columns: str, where: str, unique: bool = False) -> Inde
 installation = Table(
     "installation",
     metadata,
-    _required("id", Uuid, "gen_random_uuid()", primary_key=True),
+    required("id", Uuid, "gen_random_uuid()", primary_key=True),
     # Schedulers have seen Postgres without a break from `watched_since` to `watched_on`.
-    _required("watched_since", _Time, "now()"),
-    _required("watched_on", _Time, "now()"),
+    required("watched_since", Time, "now()"),
+    required("watched_on", Time, "now()"),
 )
 
-# One row for each life of an agent process.
+# One row for each life of an agent or a scheduler.
 worker = Table(
     "worker",
     metadata,
-    _required("id", Uuid, primary_key=True),
-    _required("host", Text),
-    _required("process", Text),
-    _required("renewed_on", _Time),
-    _required("lease_until", _Time),
+    required("id", Uuid, primary_key=True),
+    required("host", Text),
+    required("process", Text),
+    required("renewed_on", Time),
+    required("lease_until", Time),
+    required("handlers", ARRAY(Text), "'{}'"),
+    # Raised when a job worker rejoins, which voids any turn that it still has under way.
+    required("generation", Integer, "0"),
 )
 
 flow = Table(
     "flow",
     metadata,
-    _required("name", Text, primary_key=True),
-    _required("id", Uuid, "gen_random_uuid()", unique=True),
-    _required("owner", Text),
-    _required("created_on", _Time, "now()"),
+    required("name", Text, primary_key=True),
+    required("id", Uuid, "gen_random_uuid()", unique=True),
+    required("owner", Text),
+    required("created_on", Time, "now()"),
 )
 
 # Any change to a group or a member gives both the next number, so Redis can tell what it lacks.
@@ -75,35 +78,35 @@ fleet_version = Sequence("fleet_version", metadata=metadata)
 group = Table(
     "machine_group",
     metadata,
-    _required("name", Text, primary_key=True),
-    _required("id", Uuid, "gen_random_uuid()", unique=True),
-    _required("owner", Text),
-    _required("created_on", _Time, "now()"),
-    _required("version", BigInteger),
+    required("name", Text, primary_key=True),
+    required("id", Uuid, "gen_random_uuid()", unique=True),
+    required("owner", Text),
+    required("created_on", Time, "now()"),
+    required("version", BigInteger),
     Column("extended", Boolean),
-    _required("extended_detected", Boolean, "false"),
+    required("extended_detected", Boolean, "false"),
     Column("queue_timeout", Double),
-    _required("maintenance", Boolean, "false"),
+    required("maintenance", Boolean, "false"),
 )
 
 machine = Table(
     "machine",
     metadata,
-    _required("name", Text, primary_key=True),
-    _required("id", Uuid, "gen_random_uuid()", unique=True),
-    _required("owner", Text),
-    _required("created_on", _Time, "now()"),
-    _required("version", BigInteger),
+    required("name", Text, primary_key=True),
+    required("id", Uuid, "gen_random_uuid()", unique=True),
+    required("owner", Text),
+    required("created_on", Time, "now()"),
+    required("version", BigInteger),
     Column("group_name", Text, ForeignKey(group.c.name), nullable=False, index=True),
     Column("worker_id", Uuid, ForeignKey(worker.c.id), index=True),
-    Column("offline_since", _Time),
-    _required("draining", Boolean, "false"),
-    _required("maintenance", Boolean, "false"),
-    _required("slots", Integer),
-    _required("labels", ARRAY(Text)),
+    Column("offline_since", Time),
+    required("draining", Boolean, "false"),
+    required("maintenance", Boolean, "false"),
+    required("slots", Integer),
+    required("labels", ARRAY(Text)),
     # Flow name -> {"timeout": ..., "retries": ...}
-    _required("flows", JSONB),
-    _required("signed_in", ARRAY(Text), "'{}'"),
+    required("flows", JSONB),
+    required("signed_in", ARRAY(Text), "'{}'"),
     CheckConstraint("(worker_id IS NULL) = (offline_since IS NOT NULL)", name="machine_offline"),
 )
 
@@ -112,7 +115,7 @@ move_counter = Sequence("move_counter", metadata=metadata)
 run = Table(
     "run",
     metadata,
-    _required("id", Uuid, primary_key=True),
+    required("id", Uuid, primary_key=True),
     Column("rank", BigInteger, Identity(), nullable=False),
     Column("moved", BigInteger),
     # The queue's order and the sorted sets' score: moves, then High, then Normal, within 53 bits.
@@ -127,27 +130,27 @@ run = Table(
         nullable=False,
     ),
     # Raised whenever the run enters the queue, leaves it or moves in it.
-    _required("version", Integer, "1"),
-    _required("attempt", Integer, "0"),
-    _required("retries", Integer, "0"),
-    _required("retries_used", Integer, "0"),
-    _required("enqueued_on", _Time),
-    _required("waiting_since", _Time),
-    Column("retry_at", _Time),
-    Column("started_on", _Time),
-    Column("completed_on", _Time),
+    required("version", Integer, "1"),
+    required("attempt", Integer, "0"),
+    required("retries", Integer, "0"),
+    required("retries_used", Integer, "0"),
+    required("enqueued_on", Time),
+    required("waiting_since", Time),
+    Column("retry_at", Time),
+    Column("started_on", Time),
+    Column("completed_on", Time),
     Column("timeout", Double),
     Column("parent_id", Uuid),
-    _required("state", Text, "'queued'"),
-    _required("flow", Text),
+    required("state", Text, "'queued'"),
+    required("flow", Text),
     # Not a foreign key: finished runs outlast their group.
-    _required("target", Text),
-    _required("mode", Text),
-    _required("priority", Text),
-    _required("owner", Text),
+    required("target", Text),
+    required("mode", Text),
+    required("priority", Text),
+    required("owner", Text),
     Column("run_as", Text),
-    _required("account", Text),
-    _required("requires", ARRAY(Text)),
+    required("account", Text),
+    required("requires", ARRAY(Text)),
     Column("key", Text),
     Column("batch", Text),
     Column("machine", Text),
@@ -155,20 +158,21 @@ run = Table(
     Column("error_code", Text),
     Column("error_message", Text),
     # json, not jsonb, which would reorder keys and rewrite numbers.
-    _required("inputs", JSON),
+    required("inputs", JSON),
     Column("output", JSON),
     Column("late_result", JSON),
     # Postgres parses this anew for each statement, so it is short.
     CheckConstraint(
         "(state = ANY ('{queued,running}')) = (completed_on IS NULL)", name="run_state"
     ),
-    _partial("run_queued", "target", "place", where="state = 'queued'"),
-    _partial("run_waiting", "target", "waiting_since", where="state = 'queued'"),
-    _partial("run_delayed", "retry_at", where="retry_at IS NOT NULL"),
-    _partial("run_running", "machine", where="state = 'running'"),
-    _partial("run_stopping", "machine", where="stop_reason IS NOT NULL"),
-    _partial("run_key", "owner", "flow", "key", where="key IS NOT NULL", unique=True),
-    _partial("run_batch", "batch", where="batch IS NOT NULL"),
+    partial("run_queued", "target", "place", where="state = 'queued'"),
+    partial("run_waiting", "target", "waiting_since", where="state = 'queued'"),
+    partial("run_delayed", "retry_at", where="retry_at IS NOT NULL"),
+    partial("run_running", "machine", where="state = 'running'"),
+    partial("run_stopping", "machine", where="stop_reason IS NOT NULL"),
+    partial("run_key", "owner", "flow", "key", where="key IS NOT NULL", unique=True),
+    partial("run_batch", "batch", where="batch IS NOT NULL"),
+    partial("run_children", "parent_id", where="parent_id IS NOT NULL"),
 )
 
 # History that the run's own columns do not already tell.
@@ -177,21 +181,22 @@ run_event = Table(
     metadata,
     Column("run_id", Uuid, ForeignKey(run.c.id, ondelete="CASCADE"), primary_key=True),
     Column("id", BigInteger, Identity(), primary_key=True),
-    _required("at", _Time, "clock_timestamp()"),
-    _required("event", Text),
-    _required("actor", Text),
+    required("at", Time, "clock_timestamp()"),
+    required("event", Text),
+    required("actor", Text),
     Column("attempt", Integer),
-    _required("detail", Text, "''"),
+    required("detail", Text, "''"),
 )
 
-run_log = Table(
-    "run_log",
+# Of runs and of jobs.
+log = Table(
+    "log",
     metadata,
-    Column("run_id", Uuid, ForeignKey(run.c.id, ondelete="CASCADE"), primary_key=True),
-    _required("attempt", Integer, primary_key=True),
-    # Counted in bytes from the start of the run's first attempt.
-    _required("start", BigInteger, primary_key=True),
-    _required("data", LargeBinary),
+    required("id", Uuid, primary_key=True),
+    required("attempt", Integer, primary_key=True),
+    # Counted in bytes from the start of the first attempt.
+    required("start", BigInteger, primary_key=True),
+    required("data", LargeBinary),
 )
 
 # Runs whose latest change may not have reached Redis. The relay takes a row once it is due.
@@ -199,7 +204,7 @@ outbox = Table(
     "outbox",
     metadata,
     Column("id", BigInteger, Identity(), primary_key=True),
-    _required("due", _Time, "now()"),
-    _required("target", Text),
-    _required("run_ids", ARRAY(Uuid)),
+    required("due", Time, "now()"),
+    required("target", Text),
+    required("run_ids", ARRAY(Uuid)),
 )

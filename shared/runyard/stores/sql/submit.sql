@@ -36,12 +36,12 @@ BEGIN
 
     WITH inserted AS (
         INSERT INTO run (id, flow, target, mode, priority, run_as, account, requires, timeout, key,
-                         batch, inputs, owner, enqueued_on, waiting_since)
+                         batch, parent_id, inputs, owner, enqueued_on, waiting_since)
         SELECT id, flow, target, mode, priority, run_as, account, coalesce(requires, '{}'), timeout,
-               key, batch, inputs, _owner, enqueued, enqueued
+               key, batch, parent_id, inputs, _owner, enqueued, enqueued
         FROM json_to_recordset(_runs) AS given(
             id uuid, flow text, target text, mode text, priority text, run_as text, account text,
-            requires text[], timeout float8, key text, batch text, inputs json)
+            requires text[], timeout float8, key text, batch text, parent_id uuid, inputs json)
         ON CONFLICT DO NOTHING
         RETURNING id, target, place
     ), noted AS (

@@ -1,0 +1,83 @@
+"""The timers of system jobs. Like the others, any number of schedulers may run them at once."""
+
+from collections.abc import Callable
+
+from sqlalchemy import ColumnElement, delete, func, select, update
+
+from runyard.handlers.builtin import schedule_platform_jobs
+from runyard.jobs.changes import NOT_WAITING, JobChange, change_jobs
+from runyard.jobs.codes import StateCode, StatusCode
+from runyard.jobs.wake import wake_workers
+from runyard.stores.connect import Stores
+from runyard.stores.job_tables import job, token_outbox
+from runyard.stores.tables import run
+
+_PAGE = 500
+
+
+class JobTimers:
+    def __init__(self, stores: Stores) -> None:
+        self._stores = stores
+
+    def schedule(self) -> dict[Callable[[], None], float]:
+        return {
+            self.release_postponed_jobs: 0.25,
+            self.wake_parents: 0.25,
+            self.relay_tokens: 0.5,
+            self.schedule_platform_jobs: 10,
+        }
+
+    def release_postponed_jobs(self) -> None:
+        self._make_ready(
+            job.c.state_code == StateCode.SUSPENDED, job.c.postpone_until <= func.now()
+        )
+
+    def wake_parents(self) -> None:
+        """By looking, not by being told, so that no end of a child can be missed."""
+        going = [
+            func.coalesce(
+                select(child.c.completed_on.is_(None))
+                .where(child.c.id == job.c.awaiting)
+                .scalar_subquery(),
+                False,
+            )
+            for child in (run, job.alias("child"))
+        ]
+        self._make_ready(job.c.awaiting.is_not(None), *(~it for it in going))
+
+    def relay_tokens(self) -> None:
+        def promote_page(change: JobChange) -> bool:
+            page = (
+                select(token_outbox.c.id)
+                .order_by("id")
+                .limit(_PAGE)
+                .with_for_update(skip_locked=True)
+            )
+            taken = delete(token_outbox).where(
+                token_outbox.c.id == func.any(func.array(page.scalar_subquery()))
+            )
+            if rows := change.connection.execute(
+                taken.returning(*token_outbox.c["owner", "token"])
+            ).all():
+                owners, tokens = map(list, zip(*rows, strict=True))
+                [(woken,)] = self._stores.postgres.call(
+                    "promote_tokens", change.connection, owners=owners, tokens=tokens
+                )
+                change.woke(woken)
+            return len(rows) == _PAGE
+
+        if self._stores.postgres.rows(select(token_outbox.c.id).limit(1)):
+            while change_jobs(self._stores, None, promote_page):
+                pass
+
+    def schedule_platform_jobs(self) -> None:
+        schedule_platform_jobs(self._stores)
+
+    def _make_ready(self, *which: ColumnElement[bool]) -> None:
+        some = select(job.c.id).where(*which).limit(_PAGE).correlate(None)
+        page = some.with_for_update(skip_locked=True, key_share=True, of=job).scalar_subquery()
+        ready = {"state_code": StateCode.READY, "status_code": StatusCode.WAITING_FOR_RESOURCES}
+        change = update(job).where(job.c.id == func.any(func.array(page))).returning(job.c.sequence)
+        statement = change.values(modified_on=func.now(), **ready, **NOT_WAITING)
+        while rows := self._stores.postgres.rows(statement):
+            wake_workers(self._stores, min(rows)[0])

@@ -1,0 +1,21 @@
+"""On whose behalf, and from within what, a client makes its calls."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+from uuid import UUID
+
+if TYPE_CHECKING:
+    from runyard.stores.enlisting import Transaction
+
+
+@dataclass(frozen=True)
+class Caller:
+    user: str
+    # That of the job or event being handled, and 0 outside of any.
+    depth: int = 0
+    # Within a synchronous step or a parent flow's call, what is submitted joins this.
+    transaction: "Transaction | None" = None
+    parent_id: UUID | None = None
+
+    def joining(self, given: "Transaction | None") -> "Transaction | None":
+        return self.transaction if given is None else given

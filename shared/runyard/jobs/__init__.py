@@ -1,0 +1,1 @@
+"""System jobs: enqueueing, reading, steering, series and events."""

@@ -1,0 +1,117 @@
+"""Changes to jobs under their row locks, and what has to follow from them."""
+
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any, TypeVar
+from uuid import UUID
+
+from sqlalchemy import ColumnElement, Connection, delete, func, select, update
+
+from runyard.errors import NotFound, Unavailable
+from runyard.jobs import series, transitions
+from runyard.jobs.codes import JobError, StateCode, StatusCode
+from runyard.jobs.transitions import Action
+from runyard.jobs.wake import CHECK_STOPS, wake_workers
+from runyard.stores.connect import Stores
+from runyard.stores.job_tables import job, system_user
+from runyard.stores.postgres import Rows, is_deadlock
+
+_T = TypeVar("_T")
+_BULKY = ("data", "saved", "output", "message")
+_LOCKED = select(*(it.label(it.key) for it in job.c if it.key not in _BULKY))
+NOT_WAITING: dict[str, Any] = {
+    "postpone_until": None,
+    "awaiting": None,
+    "is_waiting_for_event": False,
+}
+
+
+class JobChange:
+    def __init__(self, stores: Stores, connection: Connection, user: str | None = None) -> None:
+        self.stores = stores
+        self.connection = connection
+        self._user = user
+        self._ended: list[UUID] = []
+        self._woken: list[int] = []
+        self._stopping = False
+
+    def lock_all(self, *conditions: ColumnElement[bool]) -> Rows:
+        statement = _LOCKED.where(*conditions).order_by(job.c.id).with_for_update(key_share=True)
+        return self.connection.execute(statement).all()
+
+    def lock(self, job_id: UUID) -> Any:
+        for row in self.lock_all(job.c.id == job_id, ~job.c.deleted):
+            return row
+        raise NotFound(f"There is no job {job_id}.")
+
+    def act(self, row: Any, action: Action, until: datetime | None = None) -> None:
+        status = transitions.after(action, StatusCode(row.status_code), row.operation_type)
+        if action == Action.CANCEL:
+            self._cancel(row)
+        else:
+            self.set_status(row, status, **NOT_WAITING | {"postpone_until": until})
+
+    def delete(self, row: Any) -> None:
+        if row.blocked:
+            self.connection.execute(delete(job).where(job.c.id == row.id))
+        elif row.state_code == StateCode.COMPLETED:
+            self.set_status(row, StatusCode(row.status_code), deleted=True)
+        else:
+            self._cancel(row, deleted=True, key=None)
+
+    def set_status(self, row: Any, status: StatusCode, **values: Any) -> None:
+        now = func.clock_timestamp()
+        values |= {"state_code": status.state, "status_code": status, "modified_on": now}
+        if self._user:
+            by_name = select(system_user.c.id).where(system_user.c.name == self._user)
+            values["modified_by"] = by_name.scalar_subquery()
+        if status.state == StateCode.COMPLETED:
+            values |= NOT_WAITING | {"completed_on": now, "blocked": False}
+            # A blocked job holds nothing, and taking its token's lock now could deadlock.
+            if not row.blocked:
+                self._ended.append(row.id)
+        elif status.state == StateCode.READY:
+            values |= NOT_WAITING
+            self.woke(row.sequence)
+        self._stopping |= status == StatusCode.CANCELING
+        self.connection.execute(update(job).where(job.c.id == row.id).values(values))
+
+    def woke(self, sequence: int | None) -> None:
+        if sequence is not None:
+            self._woken.append(sequence)
+
+    def settle(self) -> None:
+        """Call this last in the transaction."""
+        if self._ended:
+            self.woke(
+                self.stores.postgres.call("settle_jobs", self.connection, ids=self._ended)[0][0]
+            )
+
+    def announce(self) -> None:
+        """Call this after the commit."""
+        wake_workers(self.stores, min(self._woken, default=None))
+        wake_workers(self.stores, CHECK_STOPS if self._stopping else None)
+
+    def _cancel(self, row: Any, **values: Any) -> None:
+        if row.series_id:
+            series.end(self.connection, row.id)
+        if row.state_code == StateCode.LOCKED:
+            self.set_status(row, StatusCode.CANCELING, postpone_until=None, **values)
+        else:
+            self.set_status(row, StatusCode.CANCELED, error_code=JobError.CANCELED, **values)
+
+
+def change_jobs(stores: Stores, user: str | None, work: Callable[[JobChange], _T]) -> _T:
+    """Do `work` in a transaction. Tokens and families can deadlock, so it may be done again."""
+    while True:
+        try:
+            with stores.postgres.transaction() as connection:
+                change = JobChange(stores, connection, user)
+                result = work(change)
+                change.settle()
+        except Unavailable as error:
+            if not is_deadlock(error):
+                raise
+        else:
+            change.announce()
+            return result

@@ -1,0 +1,104 @@
+"""How an attempt's end changes its job. Plain successes take a shortcut, in `sql/job_turn.sql`."""
+
+from datetime import datetime, timedelta
+from random import uniform
+from typing import Any
+from uuid import UUID
+
+import orjson
+from sqlalchemy import func, null
+
+from runyard.jobs import series
+from runyard.jobs.changes import JobChange
+from runyard.jobs.codes import JobError, StateCode, StatusCode
+from runyard.slots.attempt import Result
+from runyard.stores.job_tables import job
+from runyard.stores.postgres import as_json
+
+_MOST_DEATHS = 3
+LOCKED = job.c.state_code == StateCode.LOCKED
+
+Ending = tuple[StatusCode, dict[str, Any]]
+
+
+def end_attempt(
+    change: JobChange, row: Any, result: Result, retries: int = 0, auto_delete: bool = False
+) -> StatusCode:
+    status, values = _ending(row, result, retries)
+    spent = func.date_part("epoch", func.clock_timestamp() - job.c.locked_on)
+    values |= {"worker_id": None, "execution_time_span": job.c.execution_time_span + spent}
+    if status == StatusCode.SUCCEEDED:
+        values["auto_delete"] = auto_delete
+    change.set_status(row, status, **values)
+    if row.series_id and status.state == StateCode.COMPLETED:
+        change.woke(series.advance(change.stores.postgres, change.connection, row))
+    return status
+
+
+def release_jobs_of(change: JobChange, worker_id: UUID) -> None:
+    for row in change.lock_all(LOCKED, job.c.worker_id == worker_id):
+        end_attempt(change, row, Result("lost"))
+
+
+def _ending(row: Any, result: Result, retries: int) -> Ending:
+    if row.status_code == StatusCode.CANCELING:
+        return StatusCode.CANCELED, {"error_code": JobError.CANCELED}
+    said: dict[str, Any] = {
+        "friendly_message": _one_line(result),
+        "message": result.detail or result.message,
+    }
+    match result.outcome:
+        case "succeeded":
+            output = as_json(orjson.Fragment(result.output or b"null"))
+            return StatusCode.SUCCEEDED, {
+                "output": output,
+                "saved": null(),
+                "message": None,
+                "error_code": None,
+            }
+        case "missed":
+            return StatusCode.CANCELED, said | {"error_code": JobError.MISSED}
+        case "mismatched":
+            mismatch = {"error_code": JobError.REPLAY_MISMATCH, "postpone_until": None}
+            return StatusCode.WAITING, said | mismatch
+        case "refused" if result.code != "FlowError":
+            return StatusCode.FAILED, said | {"error_code": JobError.REJECTED}
+        case "failed" if row.retry_count < retries:
+            delay = timedelta(seconds=min(2**row.retry_count, 600) * uniform(0.5, 1))
+            said["retry_count"] = row.retry_count + 1
+            retry = {"postpone_until": func.now() + delay}
+            return _unless_pausing(row, StatusCode.WAITING, said, retry)
+        case "failed" | "refused":
+            return StatusCode.FAILED, said | {"error_code": JobError.HANDLER_ERROR}
+        case "lost" if row.status_code != StatusCode.PAUSING and row.deaths + 1 >= _MOST_DEATHS:
+            why = f"Its worker died {_MOST_DEATHS} times, with no progress in between."
+            return StatusCode.FAILED, {"error_code": JobError.WORKER_LOST, "friendly_message": why}
+        case "waiting":
+            assert result.output
+            return _unless_pausing(
+                row, StatusCode.WAITING, {"error_code": None}, _waiting(result.output)
+            )
+    deaths = {"deaths": row.deaths + (result.outcome == "lost")}
+    return _unless_pausing(row, StatusCode.WAITING_FOR_RESOURCES, deaths, {})
+
+
+def _unless_pausing(
+    row: Any, status: StatusCode, always: dict[str, Any], otherwise: dict[str, Any]
+) -> Ending:
+    """A pause or a postponement outranks the job's own reasons to go on."""
+    if row.status_code == StatusCode.PAUSING:
+        return StatusCode.WAITING, always
+    return status, always | otherwise
+
+
+def _waiting(reason: bytes) -> dict[str, Any]:
+    """A parent flow waits for a child to end, or for a time."""
+    child, until = orjson.loads(reason)
+    if child:
+        return {"awaiting": child, "is_waiting_for_event": True, "deaths": 0}
+    return {"postpone_until": datetime.fromisoformat(until), "deaths": 0}
+
+
+def _one_line(result: Result) -> str:
+    code = "" if result.code in (None, "FlowError") else f"{result.code}: "
+    return code + " ".join((result.message or "").split())

@@ -1,0 +1,51 @@
+"""Enqueues jobs, by themselves or in the caller's transaction."""
+
+from sqlalchemy import Connection
+
+from runyard.caller import Caller
+from runyard.errors import InvalidInput
+from runyard.ids import give_ids
+from runyard.jobs import series
+from runyard.jobs.inserting import insert_jobs
+from runyard.jobs.models import Job
+from runyard.jobs.requests import Row
+from runyard.jobs.wake import wake_workers
+from runyard.stores.connect import Stores
+from runyard.stores.enlisting import Transaction, enlisted, insisting
+from runyard.stores.postgres import Refused
+
+
+def enqueue(
+    stores: Stores, caller: Caller, rows: list[Row], transaction: Transaction | None, bulk: bool
+) -> list[Job]:
+    if not rows:
+        return []
+    give_ids(rows)
+    postgres, recurring = stores.postgres, [row for row in rows if row.get("recurrence")]
+
+    def insert(within: Connection | None) -> tuple[list[Job], int | None]:
+        begun = [series.plan(within, caller.user, row) for row in recurring] if within else []
+        jobs, woken = insert_jobs(postgres, within, caller.user, rows)
+        if within and begun:
+            # A key that was taken has given back an earlier job, and starts no second series.
+            created = {str(job.id) for job in jobs}
+            series.store(within, [it for it in begun if it["job_id"] in created])
+        return jobs, woken
+
+    def commit() -> tuple[list[Job], int | None]:
+        if not recurring:
+            return insert(None)
+        with postgres.transaction() as connection:
+            return insert(connection)
+
+    try:
+        if (transaction := caller.joining(transaction)) is not None:
+            with enlisted(postgres, transaction) as connection:
+                return insert(connection)[0]
+        jobs, woken = insisting(commit, rows)
+    except Refused as refused:
+        index = int(refused.args[1])
+        problem = f"key: {rows[index]['key']!r} was already used for a job with other data"
+        raise InvalidInput(f"jobs[{index}]: {problem}" if bulk else problem) from None
+    wake_workers(stores, woken)
+    return jobs

@@ -1,0 +1,85 @@
+"""`Client.events`: synchronous steps now, and a job for each asynchronous one."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+from uuid import UUID
+
+import orjson
+from sqlalchemy import Connection
+
+from runyard.caller import Caller
+from runyard.errors import InvalidInput
+from runyard.flows.app import App
+from runyard.jobs.codes import SYSTEM_EVENT
+from runyard.jobs.enqueue import enqueue
+from runyard.jobs.models import Event, Job
+from runyard.jobs.requests import next_depth, row_for
+from runyard.jobs.wake import wake_workers
+from runyard.stores.connect import Stores
+from runyard.stores.enlisting import Transaction, enlisted
+from runyard.values import MAX_DATA_BYTES, checked, checked_name, to_json
+
+if TYPE_CHECKING:
+    from runyard.client import Client
+
+
+class Events:
+    def __init__(
+        self, stores: Stores, caller: Caller, app: App | None, inside: Callable[..., "Client"]
+    ) -> None:
+        self._stores = stores
+        self._caller = caller
+        self._app = app
+        self._inside = inside
+
+    def publish(
+        self,
+        message: str,
+        entity: str,
+        payload: Any = None,
+        *,
+        regarding: UUID | str | None = None,
+        transaction: Transaction | None = None,
+    ) -> list[Job]:
+        """Returns the jobs of the asynchronous steps. A synchronous one that raises undoes all."""
+        if self._app is None:
+            raise InvalidInput("Publishing needs the steps: create the client as Client(app=app).")
+        event = Event(
+            message=checked_name("message", message),
+            entity=checked_name("entity", entity),
+            payload=orjson.loads(to_json("payload", payload, MAX_DATA_BYTES)),
+            regarding=checked("regarding", UUID | None, getattr(regarding, "id", regarding)),
+            depth=next_depth(self._caller),
+            published_by=self._caller.user,
+            published_on=datetime.now(UTC),
+        )
+        postgres = self._stores.postgres
+        if (transaction := self._caller.joining(transaction)) is not None:
+            with enlisted(postgres, transaction) as connection:
+                return self._pipeline(self._app, event, connection)
+        if not any(step.mode == "sync" for step in self._app.steps_for(message, entity)):
+            return self._pipeline(self._app, event, None)
+        with postgres.transaction(patient=True) as connection:
+            jobs = self._pipeline(self._app, event, connection)
+        wake_workers(self._stores, 0)
+        return jobs
+
+    def _pipeline(self, app: App, event: Event, connection: Connection | None) -> list[Job]:
+        steps = app.steps_for(event.message, event.entity)
+        for step in steps:
+            if step.mode == "sync":
+                step.call_now(
+                    self._inside(depth=event.depth, transaction=connection), connection, event
+                )
+        columns = {
+            "operation_type": SYSTEM_EVENT,
+            "message_name": event.message,
+            "entity": event.entity,
+            "regarding": event.regarding,
+        }
+        data = {"event": dict(event)}
+        rows = [
+            row_for(self._caller, it.name, data, **columns) for it in steps if it.mode == "async"
+        ]
+        return enqueue(self._stores, self._caller, rows, connection, bulk=False)

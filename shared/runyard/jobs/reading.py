@@ -1,0 +1,56 @@
+"""Reads jobs."""
+
+from typing import Any
+from uuid import UUID
+
+import orjson
+from sqlalchemy import ColumnElement, Connection, Text, cast, func, select
+
+from runyard.errors import NotFound
+from runyard.jobs.models import Job, JobRef
+from runyard.stores.job_tables import file_attachment, job
+from runyard.stores.postgres import Postgres
+from runyard.values import checked
+
+COLUMNS = [job.c[name].label(name) for name in Job.model_fields]
+VISIBLE = ~job.c.deleted
+
+
+def id_of(ref: JobRef) -> UUID:
+    job_id: UUID = ref.id if isinstance(ref, Job) else checked("id", UUID, ref)
+    return job_id
+
+
+def job_of(row: Any) -> Job:
+    return Job.model_validate(row._asdict())
+
+
+def row_of(postgres: Postgres, job_id: UUID, *columns: Any) -> Any:
+    for row in postgres.rows(select(*columns).where(job.c.id == job_id, VISIBLE)):
+        return row
+    raise NotFound(f"There is no job {job_id}. It may have been deleted, also by `auto_delete`.")
+
+
+def get(postgres: Postgres, job_id: UUID) -> Job:
+    return job_of(row_of(postgres, job_id, *COLUMNS))
+
+
+def get_within(connection: Connection, job_id: UUID) -> Job:
+    return job_of(connection.execute(select(*COLUMNS).where(job.c.id == job_id)).one())
+
+
+def search(
+    postgres: Postgres, wanted: list[ColumnElement[bool]], limit: int, offset: int
+) -> list[Job]:
+    newest_first = select(*COLUMNS).where(VISIBLE, *wanted).order_by(job.c.id.desc())
+    return [job_of(row) for row in postgres.rows(newest_first.limit(limit).offset(offset))]
+
+
+def data_text(postgres: Postgres, job_id: UUID) -> str:
+    blob = select(func.convert_from(file_attachment.c.content, "UTF8"))
+    filed = blob.where(file_attachment.c.id == job.c.data_blob_id).scalar_subquery()
+    return str(row_of(postgres, job_id, func.coalesce(cast(job.c.data, Text), filed))[0])
+
+
+def data(postgres: Postgres, job_id: UUID) -> dict[str, Any]:
+    return dict(orjson.loads(data_text(postgres, job_id)))

@@ -1,0 +1,21 @@
+"""Tells job workers to look. If Redis is down, they look within a tick anyway."""
+
+from runyard.queues.index import wake_channel
+from runyard.stores.connect import Stores
+
+CHECK_STOPS = "stop"
+
+
+def job_channel(stores: Stores) -> str:
+    return wake_channel(stores.settings.namespace, "jobs")
+
+
+def wake_workers(stores: Stores, message: int | str | None) -> None:
+    """A number is the lowest sequence that has become ready. None is nothing to tell."""
+
+    def publish() -> None:
+        with stores.redis.translating():
+            stores.redis.client.publish(job_channel(stores), str(message))
+
+    if message is not None:
+        stores.redis.attempt(publish)

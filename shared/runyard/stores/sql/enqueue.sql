@@ -1,0 +1,87 @@
+-- Inserts jobs in the order given. All or nothing.
+--
+-- Returns JSON: {woken, jobs}. `jobs` has each row, or the one that was there already under its id
+-- (the call is being repeated) or its key. A key with other data is raised as RY003, with the job's
+-- index as the message. Without `_promote`, tokens are left to a scheduler: their locks must not be
+-- held for as long as a caller's transaction may last.
+CREATE OR REPLACE FUNCTION enqueue_jobs(_owner text, _jobs json, _count int, _promote boolean)
+RETURNS text LANGUAGE plpgsql
+SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan
+AS $$
+DECLARE
+    who systemuser;
+    created timestamptz := clock_timestamp();
+    rows json;
+    inserted int;
+    tokens text[];
+    woken bigint;
+    conflict bigint;
+BEGIN
+    SELECT * INTO STRICT who FROM systemuser WHERE name = _owner;
+
+    WITH given AS MATERIALIZED (
+        SELECT *, CASE WHEN octet_length(data::text) > 65536 THEN gen_random_uuid() END AS blob,
+            (held OR postpone_until > created) IS TRUE AS waits
+        FROM json_to_recordset(_jobs) AS g(
+            id uuid, handler text, name text, extension uuid, operation_type int, depth int,
+            message_name text, entity text, regarding uuid, parent_id uuid, dependency_token text,
+            key text, digest text, postpone_until timestamptz, held boolean, series_id uuid,
+            recurrence text, start timestamptz, zone_code int, data json)
+    ), added AS (
+        INSERT INTO asyncoperation (
+            asyncoperationid, createdon, modifiedon, statecode, statuscode, operationtype, depth,
+            blocked, ownerid, owninguser, createdby, modifiedby, owningbusinessunit,
+            owningextensionid, regardingobjectid, datablobid, parentid, seriesid, postponeuntil,
+            recurrencestarttime, utcconversiontimezonecode, handler, name, messagename,
+            primaryentitytype, dependencytoken, key, digest, recurrencepattern, data)
+        SELECT id, created, created, waits::int, 10 * waits::int,
+            coalesce(operation_type, (SELECT operation_type FROM handler WHERE name = g.handler), 54),
+            depth, dependency_token IS NOT NULL, who.id, who.id, who.id, who.id, who.business_unit,
+            extension, regarding, blob, parent_id, series_id,
+            CASE WHEN waits THEN postpone_until END, start, zone_code, handler,
+            coalesce(name, handler), message_name, entity, dependency_token, key, digest,
+            recurrence, CASE WHEN blob IS NULL THEN data END
+        FROM given g
+        ON CONFLICT DO NOTHING
+        RETURNING *
+    ), filed AS (
+        INSERT INTO fileattachment (fileattachmentid, objectid, objectidtypecode, filesizeinbytes,
+                                    regardingfieldname, filename, mimetype, content)
+        SELECT blob, id, 4700, octet_length(data::text), 'datablobid', 'data.json',
+            'application/json', convert_to(data::text, 'UTF8')
+        FROM given WHERE blob = ANY (ARRAY(SELECT datablobid FROM added WHERE datablobid IS NOT NULL))
+    )
+    SELECT json_agg(added), count(*), min(sequence) FILTER (WHERE statecode = 0 AND NOT blocked),
+        array_agg(dependencytoken) FILTER (WHERE blocked)
+    INTO rows, inserted, woken, tokens FROM added;
+
+    IF inserted < _count THEN
+        SELECT json_agg(first ORDER BY ordinality),
+               min(ordinality - 1) FILTER (WHERE first.digest <> given.digest)
+        INTO rows, conflict
+        FROM ROWS FROM (json_to_recordset(_jobs) AS (id uuid, handler text, key text, digest text))
+            WITH ORDINALITY AS given,
+        LATERAL (
+            SELECT * FROM asyncoperation WHERE asyncoperationid = given.id
+            UNION ALL
+            SELECT * FROM asyncoperation
+            WHERE ownerid = who.id AND handler = given.handler AND key = given.key
+            LIMIT 1
+        ) AS first;
+        IF conflict IS NOT NULL THEN
+            RAISE SQLSTATE 'RY003' USING MESSAGE = conflict;
+        END IF;
+    END IF;
+
+    IF tokens IS NOT NULL THEN
+        tokens := ARRAY(SELECT DISTINCT unnest(tokens));
+        -- Postgres has room for only some thousands of locks.
+        IF _promote AND cardinality(tokens) <= 500 THEN
+            woken := least(woken, promote_tokens(array_fill(who.id, ARRAY[cardinality(tokens)]), tokens));
+        ELSE
+            INSERT INTO token_outbox (owner, token) SELECT who.id, unnest(tokens);
+        END IF;
+    END IF;
+    RETURN json_build_object('woken', woken, 'jobs', rows);
+END $$;

@@ -1,0 +1,131 @@
+"""The handlers, steps and parent flows of the tests' schedulers."""
+
+import os
+import signal
+import time
+from pathlib import Path
+from uuid import uuid4
+
+from flows import hold, note
+
+from runyard import App, ChildFailed, Context, Event, Reject, WorkflowContext
+
+app = App()
+app.job(hold)
+app.job(name="capped", concurrency=2)(hold)
+
+
+@app.job(operation_type=5)
+def echo(ctx: Context, **data):
+    print("echoing")
+    ctx.progress("Nearly there.")
+    return {name: len(str(value)) for name, value in data.items()}
+
+
+@app.job(auto_delete=True)
+def fleeting(ctx: Context):
+    pass
+
+
+@app.job
+def tally(ctx: Context, ledger: Path, word: str = ""):
+    note(ledger, "start", word or ctx.id)
+    time.sleep(0.002)
+    note(ledger, "end", word or ctx.id)
+
+
+@app.job(retries=1)
+def flaky(ctx: Context, failures: int, reject: bool = False):
+    ctx.checkpoint([*(ctx.saved or []), ctx.attempt])
+    if ctx.attempt <= failures:
+        raise Reject("No", "never") if reject else RuntimeError("not\nyet")
+    return ctx.saved
+
+
+@app.job
+def count(ctx: Context, gate: Path):
+    """Counts, with a checkpoint after each number, until the gate exists."""
+    number = ctx.saved or 0
+    while not gate.exists():
+        number += 1
+        note(f"{gate}.ledger", "start", number, ctx.attempt, os.getpid())
+        ctx.checkpoint(number)
+        time.sleep(0.01)
+    return number
+
+
+@app.job
+def crash(ctx: Context, progress: int):
+    if ctx.attempt <= progress:
+        ctx.checkpoint()
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+@app.job
+def again(ctx: Context):
+    ctx.client.jobs.enqueue("again")
+
+
+@app.step("Create", "invoice", mode="sync", rank=2)
+def check_amount(ctx: Context, event: Event):
+    if event.payload["amount"] < 0:
+        raise ValueError("negative")
+
+
+@app.step("create", mode="sync", rank=1)
+def audit(ctx: Context, event: Event):
+    ctx.client.jobs.enqueue("echo", {"audited": event.entity})
+
+
+@app.step("Create", "Invoice")
+def notify(ctx: Context, event: Event):
+    return [event.payload, event.depth, event.regarding]
+
+
+@app.step("Update")
+def touch(ctx: Context, event: Event):
+    ctx.client.events.publish("Update", event.entity)
+
+
+@app.workflow
+def family(ctx: WorkflowContext, gate: Path):
+    ctx.stage("Fanning out")
+    stamp = ctx.once(lambda: str(uuid4()))
+    runs = [ctx.submit("hold", {"gate": gate}, target="g") for _ in range(2)]
+    child = ctx.enqueue("inner", {"stamp": stamp})
+    short = ctx.enqueue("fleeting")
+    return [stamp, [it.output for it in ctx.wait([*runs, child, short])]]
+
+
+@app.workflow
+def inner(ctx: WorkflowContext, stamp: str):
+    ctx.sleep(0.1)
+    return ctx.wait(ctx.submit("echo", {"stamp": stamp}, target="g")).output["stamp"]
+
+
+@app.workflow
+def unlucky(ctx: WorkflowContext, how: str):
+    failing = ctx.submit("simulate", {"fail": True}, target="g")
+    if how == "unchecked":
+        return ctx.wait(failing, check=False).state
+    try:
+        ctx.wait([failing])
+    except ChildFailed as error:
+        if how != "caught":
+            raise
+        ctx.sleep(0)
+        return len(error.children)
+
+
+@app.workflow
+def changing(ctx: WorkflowContext, code: Path):
+    """It makes whatever calls the file lists, as if that were its code."""
+    for word in code.read_text().split():
+        ctx.enqueue("echo", {"word": word})
+    ctx.wait(ctx.submit("simulate", target="g", check=False))
+
+
+@app.workflow
+def thousand(ctx: WorkflowContext):
+    runs = [ctx.submit("echo", {"n": n}, target="g") for n in range(1000)]
+    return sum(run.output["n"] for run in ctx.wait(runs))
