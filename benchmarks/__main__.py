@@ -16,18 +16,28 @@ import redis
 
 from benchmarks import measures
 from benchmarks.with_celery import Celery
+from benchmarks.with_jobs import JobChain, Jobs, JobsBehindBlocked, JobsBehindFinished
 from benchmarks.with_pgqueuer import PgQueuer, PgQueuerCoroutines
 from benchmarks.with_runyard import Runyard, RunyardProcesses
 from runyard_cli.embedded.stack import running_stack
 
-EVERY = [Runyard, PgQueuer, PgQueuerCoroutines, RunyardProcesses, Celery]
+THREADED = [Runyard, Jobs, PgQueuer, PgQueuerCoroutines]
+BASIC = [*THREADED, RunyardProcesses, Celery]
+DEEP = [JobsBehindBlocked, JobsBehindFinished]
+EVERY = [*BASIC, *DEEP, JobChain]
 PLAN = {
     "drain32": (partial(measures.drain, in_flight=32), EVERY),
-    "drain200": (partial(measures.drain, in_flight=200), EVERY[:3]),
-    "submit": (measures.submit, [Runyard, PgQueuer, Celery]),
-    "latency": (measures.latency, EVERY),
+    "drain200": (partial(measures.drain, in_flight=200), THREADED),
+    "submit": (measures.submit, [Runyard, Jobs, PgQueuer, Celery]),
+    "latency": (measures.latency, [*BASIC, *DEEP]),
 }
-RATIOS = [(Runyard, PgQueuer), (Runyard, PgQueuerCoroutines), (RunyardProcesses, Celery)]
+RATIOS = [
+    (Runyard, PgQueuer),
+    (Runyard, PgQueuerCoroutines),
+    (RunyardProcesses, Celery),
+    (Jobs, PgQueuer),
+    *((deep, Jobs) for deep in DEEP),
+]
 
 
 def main():

@@ -12,3 +12,7 @@ def nothing(ctx):
 @app.flow
 def stamp(ctx):
     work.stamp()
+
+
+app.job(nothing)
+app.job(stamp)

@@ -8,7 +8,7 @@ from runyard.stores.migrate import migrate
 
 
 class Runyard(System):
-    name, pool = "Runyard, threads", "threads"
+    name, pool = "Runyard runs, threads", "threads"
 
     def __init__(self, urls):
         super().__init__(urls)
@@ -52,5 +52,5 @@ class Runyard(System):
 
 
 class RunyardProcesses(Runyard):
-    name, pool = "Runyard, processes", "processes"
+    name, pool = "Runyard runs, processes", "processes"
     drain_jobs = 20_000

@@ -79,6 +79,42 @@ def test_machines_and_groups(site, cli):
     assert cli("group list --json") == cli("machine list --json") == []
 
 
+def test_jobs(site, cli):
+    head = cli("job enqueue echo -d word=007 --dependency-token t").strip()
+    follower = cli("job enqueue echo --dependency-token t --json")
+    assert cli(f"job show {head[-8:]} --json")["data"] == {"word": "007"}
+    assert head in cli(f"job explain {follower['id']}")
+    assert "Waiting (10)" in cli(f"job postpone {head} 2099-01-01")
+    assert "Cannot pause a job that is Suspended" in cli(f"job pause {head}", status=1)
+    assert [job["id"] for job in cli("job list --filter 'statecode eq 1' --json")] == [head]
+    assert "Execute Async Request (54)" in cli("diagnose")
+    cli(f"job resume {head}")
+    cli(f"job cancel {follower['id']}")
+
+    site.job_worker()
+    assert cli(f"job wait {head} --json")["output"] == {"word": 3}
+    assert cli(f"job logs {head}") == "echoing\n"
+    assert "Failed" in cli("job enqueue flaky --wait", status=1)
+    purge = cli("job bulk-delete \"name eq 'echo'\" --wait --json")
+    assert purge["output"] == {"deleted": 2}
+    cli(f"job delete {purge['id']}")
+    assert "Nothing is wrong" in cli("doctor")
+
+
+def test_schedules(cli):
+    rule = "--recurrence FREQ=DAILY --start 2099-03-01T09:30 --timezone Asia/Tokyo"
+    assert "Sun 2099-03-01 09:30:00 JST" in cli(f"schedule set daily --job echo {rule}")
+    assert "2099-03-01" not in cli("schedule skip-next daily")
+    assert "no time ahead" in cli("schedule pause daily")
+    assert "job echo" in cli("schedule list")
+    assert "2099-03-02" in cli("schedule resume daily")
+    occurrence = cli("schedule run-now daily").strip()
+    assert cli("schedule show daily --json")["job_id"] == occurrence
+    assert "FREQ=WEEKLY" in cli(f"job set-recurrence {occurrence} FREQ=WEEKLY")
+    cli("schedule delete daily")
+    assert cli("schedule list --json") == []
+
+
 def test_users_text_is_not_markup_or_a_terminal_command(site, cli):
     cli("group create g")
     run = site.submit("[bold]x[/red]", {"a": "\x1b[2J\x9b"})

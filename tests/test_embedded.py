@@ -19,6 +19,7 @@ def test_the_demo_plays_to_its_end(terminal):
     assert "export_ledger" in summary[2]
     assert "high" in summary[3]
     assert "9 runs: 9 succeeded." in summary
+    assert "5 jobs: 5 succeeded." in summary
 
 
 @pytest.mark.parametrize("moment", ["Starting Postgres", "Maintenance ends"])

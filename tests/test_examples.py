@@ -4,11 +4,18 @@ Blocks marked `python` or `sh` are executed, and those marked `console` are not.
 that starts with `# flows.py` goes to the agent.
 """
 
+import json
 import re
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
+from aiosmtpd.controller import Controller
+
+from runyard_cli.embedded.stack import free_port
+from support.waiting import until
 
 ROOT = Path(__file__).parents[1]
 
@@ -37,6 +44,48 @@ def test_three_agents_archive_this_repository_though_one_is_killed(terminal):
     )
 
 
+def test_the_import_goes_on_after_a_pause_and_a_kill(site, yard, tmp_path):
+    source, database = tmp_path / "contacts.jsonl", tmp_path / "contacts.db"
+    contacts = [{"email": f"user{n}@example.com", "name": f"User {n}"} for n in range(3000)]
+    source.write_text("\r\n".join(map(json.dumps, contacts)) + "\n\n", "utf-8-sig")
+    example = {"app": str(ROOT / "examples/bulk_import/jobs.py"), "lease_seconds": 2}
+    job = yard.jobs.enqueue("import_contacts", {"source": source, "database": database, "batch": 5})
+    scheduler = site.job_worker(**example)
+    until(lambda: yard.jobs.get(job).friendly_message)
+    yard.jobs.pause(job)
+    site.job_in(10, job)
+    yard.jobs.resume(job)
+    site.job_in(20, job)
+    scheduler.kill()
+    site.job_worker(**example)
+
+    assert site.wait_job(job).attempt == 3
+    with closing(sqlite3.connect(database)) as imported:
+        assert imported.execute("SELECT count(*) FROM contact").fetchone() == (3000,)
+
+
+def test_the_newsletter_reaches_a_local_mail_server(site, yard):
+    class Mailbox(list):
+        async def handle_RCPT(self, server, session, envelope, address, options):
+            envelope.rcpt_tos.append(address)
+            return "550 No such user" if address.startswith("gone") else "250 OK"
+
+        async def handle_DATA(self, server, session, envelope):
+            self.extend(envelope.rcpt_tos)
+            return "250 OK"
+
+    mailbox, readers = Mailbox(), [f"reader{n}@example.com" for n in range(30)]
+    server = Controller(mailbox, "127.0.0.1", free_port(), server_hostname="localhost")
+    server.start()
+    site.callback(server.stop)
+    site.job_worker(app=str(ROOT / "examples/bulk_email/jobs.py"))
+    letter = {"to": [*readers, "gone@example.com"], "subject": "Hi", "text": "News."}
+
+    ended = site.wait_job(yard.jobs.enqueue("newsletter", letter | {"port": server.port}))
+    assert ended.output == {"sent": 30, "failed": ["gone@example.com"]}
+    assert sorted(mailbox) == sorted(readers)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_on_a_page_works(site, terminal, page):
     python = blocks(page, "python")
@@ -48,8 +97,9 @@ def test_the_code_on_a_page_works(site, terminal, page):
 
     terminal.run(sys.executable, "-c", "\n".join(program))
     terminal.run("sh", "-ec", "\n".join(blocks(page, "sh")))
-    assert site.yard.runs.list(state="succeeded")
-    assert site.yard.runs.list(state="failed") == []
+    own_jobs = site.yard.jobs.list("statuscode eq 30 and not (startswith(handler, 'runyard.'))")
+    assert site.yard.runs.list(state="succeeded") or own_jobs
+    assert site.yard.runs.list(state="failed") == site.yard.jobs.list("statuscode eq 31") == []
     assert up.process.poll() is None
 
 

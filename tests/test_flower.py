@@ -76,6 +76,18 @@ def test_flower_shows_agents_and_runs_and_can_cancel(site, yard, gate):
     assert "Traceback" not in agent.output + flower.service.output
 
 
+def test_flower_shows_jobs_and_can_cancel_them(site, gate):
+    site.job_worker().said("running")
+    flower = Flower(site)
+    done, held = site.yard.jobs.enqueue("echo", {"iban": "PT50"}), gate.enqueue()
+    assert until(lambda: flower.task_in("SUCCESS", done))["name"] == "echo"
+    assert until(lambda: flower.task_in("STARTED", held))["worker"].startswith("scheduler@")
+    assert "PT50" not in flower.request("/api/tasks")[1]
+
+    flower.request(f"/api/task/revoke/{held.id}?terminate=true", "POST")
+    assert site.wait_job(held).status_code == 32
+
+
 def test_the_celery_command_reaches_an_agent(site):
     agent = site.agent()
 

@@ -4,6 +4,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
+from datetime import UTC, datetime, timedelta
 from operator import itemgetter
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -31,7 +32,9 @@ def run_demo() -> None:
     interrupt_on_signals()
     with ExitStack() as cleanup:
         try:
-            _start_fleet(cleanup).play()
+            demo = _start_fleet(cleanup)
+            demo.play_runs()
+            demo.play_jobs()
         finally:
             ignore_signals()
     _say("Everything is stopped and deleted. For data that lasts: runyard up")
@@ -45,9 +48,12 @@ def _start_fleet(cleanup: ExitStack) -> "_Demo":
     settings: Settings = yard.settings
     migrate(settings)
     log = cleanup.enter_context((home / "services.log").open("wb"))
-    agent = ["agent", f"--app={__package__}.demo_flows", f"--group={_GROUP}"]
+    app = f"--app={__package__}.demo_flows"
+    agent = ["agent", app, f"--group={_GROUP}"]
     commands = [[*agent, f"--name={name}", *options] for name, options in _MACHINES.items()]
-    services = [start_service(settings, *each, output=log) for each in [["scheduler"], *commands]]
+    services = [
+        start_service(settings, *each, output=log) for each in [["scheduler", app], *commands]
+    ]
     for service in services:
         cleanup.callback(service.stop, 0)
 
@@ -71,7 +77,7 @@ class _Demo:
         self._until = until
         self._yard = yard
 
-    def play(self) -> None:
+    def play_runs(self) -> None:
         yard, runs = self._yard, self._yard.runs
         views.show(yard.machines.list(), False)
 
@@ -103,6 +109,26 @@ class _Demo:
         yard.machines.sign_in("desk", "bob")
         self._summarize([runs.wait(entry.run, _PATIENCE_SECONDS) for entry in in_order])
 
+    def play_jobs(self) -> None:
+        jobs = self._yard.jobs
+        _say("Now system jobs: a parent flow, three jobs with one token, and a postponed job.")
+        parent = jobs.enqueue("month_end", {"clerks": ["clerk1", "clerk2"]})
+        chain = jobs.enqueue_many([{"name": "update_balance", "dependency_token": "ledger"}] * 3)
+        soon = datetime.now(UTC) + timedelta(seconds=3)
+        reminder = jobs.enqueue("send_reminder", postpone_until=soon)
+        self._until(lambda: jobs.get(parent).is_waiting_for_event)
+        started = [parent, *chain, reminder]
+        rows = [
+            {"id": views.short(job.id), "name": job.name, "status": jobs.get(job).status_code}
+            | {"why": jobs.explain(job).reason}
+            for job in started
+        ]
+        views.show_view(views.table(rows))
+
+        ended = [jobs.wait(job, _PATIENCE_SECONDS) for job in started]
+        _say(f"The parent flow woke when its runs had ended, and returned {ended[0].output}.")
+        _say(_tally("jobs", [job.status_code.label.lower() for job in ended]), gap=False)
+
     def _submit(self, flow: str, **options: Any) -> Run:
         return self._yard.runs.submit(flow, target=_GROUP, **options)
 
@@ -122,10 +148,12 @@ class _Demo:
         ]
         rows.sort(key=itemgetter("start"))
         views.show_view(views.table(rows))
-        states = Counter(run.state for run in ended)
-        _say(
-            f"{len(ended)} runs: " + ", ".join(f"{n} {state}" for state, n in states.items()) + "."
-        )
+        _say(_tally("runs", [run.state for run in ended]))
+
+
+def _tally(what: str, states: list[str]) -> str:
+    counts = ", ".join(f"{count} {state}" for state, count in Counter(states).items())
+    return f"{len(states)} {what}: {counts}."
 
 
 def _say(line: str, gap: bool = True) -> None:

@@ -1,8 +1,8 @@
-"""The demo's flows. Each stands for a robot that takes a while."""
+"""The demo's flows and jobs. Each stands for work that takes a while."""
 
 import time
 
-from runyard import App, Context
+from runyard import App, Context, WorkflowContext
 
 app = App()
 
@@ -25,3 +25,19 @@ def approve_payment(ctx: Context) -> None:
 @app.flow(requires=["sap"])
 def export_ledger(ctx: Context) -> None:
     _work(ctx, "Exporting the ledger")
+
+
+@app.job
+def update_balance(ctx: Context) -> None:
+    time.sleep(1)
+
+
+@app.job(operation_type=2)
+def send_reminder(ctx: Context) -> None:
+    ctx.log.info("Reminding everyone")
+
+
+@app.workflow
+def month_end(ctx: WorkflowContext, clerks: list[str]) -> list[str | None]:
+    runs = [ctx.submit("post_invoice", target="finance", run_as=clerk) for clerk in clerks]
+    return [run.machine for run in ctx.wait(runs)]

@@ -60,7 +60,7 @@ class JobChange:
             self._cancel(row, deleted=True, key=None)
 
     def set_status(self, row: Any, status: StatusCode, **values: Any) -> None:
-        now = func.clock_timestamp()
+        now = func.statement_timestamp()
         values |= {"state_code": status.state, "status_code": status, "modified_on": now}
         if self._user:
             by_name = select(system_user.c.id).where(system_user.c.name == self._user)

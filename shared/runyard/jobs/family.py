@@ -1,11 +1,10 @@
 """A parent flow and what is under it."""
 
-from contextlib import suppress
+from functools import partial
 from uuid import UUID
 
 from sqlalchemy import select
 
-from runyard.errors import InvalidState, NotFound
 from runyard.jobs.changes import JobChange, change_jobs
 from runyard.jobs.codes import StateCode
 from runyard.jobs.transitions import Action
@@ -15,26 +14,22 @@ from runyard.stores.connect import Stores
 from runyard.stores.job_tables import job
 from runyard.stores.tables import run
 
+_PAGE = 200
+
 
 def cancel_family(stores: Stores, user: str, parent_id: UUID) -> None:
     """Cancel whatever is unfinished, from the top down: a canceled parent adds no more children."""
-    level, runs = [parent_id], Steering(stores, user)
+    level, family = [parent_id], []
     while level:
-        for job_id in level:
-            change_jobs(stores, user, lambda change: _cancel(change, job_id))  # noqa: B023
-        unfinished = select(run.c.id).where(
-            among(level, run.c.parent_id), run.c.completed_on.is_(None)
-        )
+        for start in range(0, len(level), _PAGE):
+            change_jobs(stores, user, partial(_cancel, level[start : start + _PAGE]))
+        family += level
         # The last first, or each cancel would make room for the next to start.
-        for (run_id,) in stores.postgres.rows(unfinished.order_by(run.c.place.desc())):
-            with suppress(InvalidState, NotFound):
-                runs.cancel(run_id)
-        children = (
-            select(job.c.id).where(among(level, job.c.parent_id)).order_by(job.c.sequence.desc())
-        )
-        level = [child for (child,) in stores.postgres.rows(children)]
+        children = select(job.c.id).where(among(level, job.c.parent_id))
+        level = [id for (id,) in stores.postgres.rows(children.order_by(job.c.sequence.desc()))]
+    Steering(stores, user).cancel_all(among(family, run.c.parent_id))
 
 
-def _cancel(change: JobChange, job_id: UUID) -> None:
-    for row in change.lock_all(job.c.id == job_id, job.c.state_code != StateCode.COMPLETED):
+def _cancel(ids: list[UUID], change: JobChange) -> None:
+    for row in change.lock_all(among(ids, job.c.id), job.c.state_code != StateCode.COMPLETED):
         change.act(row, Action.CANCEL)

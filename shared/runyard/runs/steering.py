@@ -1,18 +1,23 @@
 """Changes to a run by an operator: its priority, its place, and canceling it."""
 
+from collections import defaultdict
+from contextlib import suppress
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import Connection, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, func, insert, select, update
 
 from runyard.errors import InvalidState, NotFound
 from runyard.queues import outbox
+from runyard.queues.entries import QUEUED
 from runyard.queues.index import ask_to_check_stops
 from runyard.queues.queue import Queue
 from runyard.runs import reading
 from runyard.runs.models import Priority, Run, State
 from runyard.stores.connect import Stores
 from runyard.stores.tables import machine, move_counter, run, run_event
+
+_CANCELED = {"state": "canceled", "completed_on": func.clock_timestamp(), "retry_at": None}
 
 
 class Steering:
@@ -42,13 +47,32 @@ class Steering:
                 agent = select(machine.c.worker_id).where(machine.c.name == found.machine)
                 worker = connection.scalar(agent)
             else:
-                ending = {"state": "canceled", "completed_on": func.clock_timestamp()}
-                changed = _requeue(connection, run_id, retry_at=None, **ending)
+                changed = _requeue(connection, run_id, **_CANCELED)
         if changed.state == State.RUNNING:
             self._stores.redis.attempt(ask_to_check_stops, self._stores, worker)
         else:
             self._tell_queue(changed)
         return changed
+
+    def cancel_all(self, which: ColumnElement[bool]) -> None:
+        """The queued ones at one stroke, or each cancel would make room for the next to start."""
+        ending = update(run).where(which, QUEUED).returning(run.c.id, run.c.target)
+        by_target: dict[str, list[UUID]] = defaultdict(list)
+        with self._stores.postgres.transaction() as connection:
+            for run_id, target in connection.execute(
+                ending.values(version=run.c.version + 1, **_CANCELED)
+            ):
+                by_target[target].append(run_id)
+            for target, ids in by_target.items():
+                entries = [{"run_id": it, "event": "canceled", "actor": self._user} for it in ids]
+                connection.execute(insert(run_event).values(at=func.now()), entries)
+                connection.execute(outbox.noting(target, ids))
+        for target, ids in by_target.items():
+            self._stores.redis.attempt(Queue(self._stores, target).sync_runs, ids)
+        unfinished = select(run.c.id).where(which, run.c.completed_on.is_(None))
+        for (run_id,) in self._stores.postgres.rows(unfinished):
+            with suppress(InvalidState, NotFound):
+                self.cancel(run_id)
 
     def _reorder(self, run_id: UUID, event: str, detail: str, **values: Any) -> Run:
         with self._stores.postgres.transaction() as connection:

@@ -15,6 +15,7 @@ SET enable_hashagg = off SET plan_cache_mode = force_generic_plan
 AS $$
 #variable_conflict use_column
 DECLARE
+    arrived timestamptz := clock_timestamp();
     may_claim boolean;
     unsettled uuid[];
     woken bigint;
@@ -39,8 +40,8 @@ BEGIN
                 errorcode = CASE statuscode WHEN 22 THEN 4 END,
                 autodelete = e.auto_delete IS TRUE AND statuscode <> 22,
                 output = e.output, saved = NULL, message = NULL,
-                completedon = clock_timestamp(), modifiedon = clock_timestamp(),
-                executiontimespan = executiontimespan + date_part('epoch', clock_timestamp() - lockedon)
+                completedon = arrived, modifiedon = arrived,
+                executiontimespan = executiontimespan + date_part('epoch', arrived - lockedon)
             FROM json_to_recordset(_successes) AS e(id uuid, attempt int, output json, auto_delete boolean)
             WHERE asyncoperationid BETWEEN e.id AND e.id AND a.attempt = e.attempt
                 AND workerid IS NOT NULL
@@ -97,7 +98,7 @@ BEGIN
     IF wanted > 0 THEN
         RETURN QUERY
         WITH chosen AS MATERIALIZED (
-            SELECT j.asyncoperationid AS id, s.type
+            SELECT j.asyncoperationid AS id, s.type, clock_timestamp() AS at
             FROM unnest(names, types, firsts, counts) AS s(name, type, first, count), LATERAL (
                 SELECT asyncoperationid, sequence FROM asyncoperation
                 WHERE statecode = 0 AND NOT blocked AND handler = s.name AND sequence >= s.first
@@ -107,8 +108,7 @@ BEGIN
         )
         UPDATE asyncoperation a SET statecode = 2, statuscode = 20, attempt = attempt + 1,
             workerid = _worker, operationtype = chosen.type, friendlymessage = NULL,
-            lockedon = clock_timestamp(), modifiedon = clock_timestamp(),
-            startedon = coalesce(startedon, clock_timestamp())
+            lockedon = at, modifiedon = at, startedon = coalesce(startedon, at)
         FROM chosen WHERE asyncoperationid BETWEEN chosen.id AND chosen.id
         RETURNING chosen.id::text, attempt, handler, sequence, data::text, depth, seriesid IS NOT NULL;
         GET DIAGNOSTICS claimed = ROW_COUNT;

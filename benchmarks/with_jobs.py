@@ -1,0 +1,101 @@
+"""Runyard's system jobs, through its client and real schedulers."""
+
+from datetime import UTC, datetime, timedelta
+
+import psycopg
+
+from benchmarks.system import WORKERS, System
+from runyard import Client
+from runyard.stores.migrate import migrate
+
+_MILLION = 1_000_000
+_COPIES = """
+    INSERT INTO bench.asyncoperation (asyncoperationid, createdon, modifiedon, completedon,
+        statecode, statuscode, blocked, dependencytoken, operationtype, depth, ownerid, createdby,
+        modifiedby, owningbusinessunit, owningextensionid, handler, name, messagename, data)
+    SELECT lpad(to_hex(n), 32, '0')::uuid, now(), now(), {columns}, operationtype, depth, ownerid,
+        createdby, modifiedby, owningbusinessunit, owningextensionid, handler, name, messagename, data
+    FROM generate_series(1, {count}) AS n, (SELECT * FROM bench.asyncoperation LIMIT 1) AS model
+"""
+
+
+class Jobs(System):
+    """Until `release`, its workers wait for a lock on the table of workers."""
+
+    name, token = "Runyard jobs, threads", None
+
+    def __init__(self, urls):
+        super().__init__(urls)
+        self._yard = Client(urls.database_url, urls.redis_url, namespace="bench")
+        migrate(self._yard.settings)
+        self.callback(self.sql, "DROP SCHEMA bench CASCADE")
+        self.enter_context(self._yard)
+        self.fill()
+        self._filled_at = datetime.now(UTC)
+
+    def fill(self):
+        pass
+
+    def start_workers(self, in_flight):
+        options = [
+            "--app=benchmarks.flows",
+            f"--concurrency={in_flight // WORKERS}",
+            "--pool=threads",
+        ]
+        variables = self._yard.settings.environment() | {"RUNYARD_LEASE_SECONDS": "600"}
+        for _ in range(WORKERS):
+            self.spawn("runyard_cli", "scheduler", *options, **variables)
+        platform = "SELECT count(*) = 8 FROM bench.asyncoperation WHERE seriesid IS NOT NULL"
+        self.until(lambda: (self.folder / "log").read_text().count("running") == WORKERS)
+        self.until(lambda: self.sql(platform)[0])
+        self._hold = self.enter_context(psycopg.connect(self.urls.database_url))
+        self._hold.execute("LOCK bench.worker")
+
+    def release(self):
+        self._hold.close()
+
+    def submit(self, task):
+        self._last = self._yard.jobs.enqueue(task, dependency_token=self.token)
+
+    def submit_many(self, task, count):
+        rows = [{"name": task, "dependency_token": self.token}] * count
+        self._last = self._yard.jobs.enqueue_many(rows)[-1]
+
+    def last_end(self, jobs):
+        if not self._yard.jobs.get(self._last).completed_on:
+            return None
+        count, last = self.sql(
+            "SELECT count(*), max(completedon) FROM bench.asyncoperation "
+            f"WHERE statuscode = 30 AND seriesid IS NULL AND createdon > '{self._filled_at}'"
+        )
+        return count == jobs and last.timestamp()
+
+    def _copy(self, columns):
+        later = datetime.now(UTC) + timedelta(days=1)
+        heads = [
+            {"name": "nothing", "dependency_token": f"t{n}", "postpone_until": later}
+            for n in range(500)
+        ]
+        self._yard.jobs.enqueue_many(heads)
+        self.sql(_COPIES.format(columns=columns, count=_MILLION))
+        self.sql("VACUUM ANALYZE bench.asyncoperation")
+        self.sql("CHECKPOINT")
+
+
+class JobsBehindBlocked(Jobs):
+    name = "Runyard jobs, beside 1,000,000 blocked"
+
+    def fill(self):
+        self._copy("NULL, 0, 0, true, 't' || n % 500")
+
+
+class JobsBehindFinished(Jobs):
+    name = "Runyard jobs, beside 1,000,000 finished"
+
+    def fill(self):
+        self._copy("now(), 3, 30, false, NULL")
+
+
+class JobChain(Jobs):
+    name, token = "Runyard jobs, all with one token", "chain"
+    drain_jobs = 3_000
