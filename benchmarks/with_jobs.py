@@ -14,7 +14,8 @@ _COPIES = """
         statecode, statuscode, blocked, dependencytoken, operationtype, depth, ownerid, createdby,
         modifiedby, owningbusinessunit, owningextensionid, handler, name, messagename, data)
     SELECT lpad(to_hex(n), 32, '0')::uuid, now(), now(), {columns}, operationtype, depth, ownerid,
-        createdby, modifiedby, owningbusinessunit, owningextensionid, handler, name, messagename, data
+        createdby, modifiedby, owningbusinessunit, owningextensionid, handler, name, messagename,
+        data
     FROM generate_series(1, {count}) AS n, (SELECT * FROM bench.asyncoperation LIMIT 1) AS model
 """
 

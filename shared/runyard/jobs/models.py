@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AliasGenerator, BaseModel, ConfigDict
 
 from runyard.jobs.codes import JobError, StateCode, StatusCode
 
@@ -17,7 +17,9 @@ class Job(BaseModel):
     """A row of `asyncoperation`. `data` is None if it is in a blob: see `jobs.data`."""
 
     model_config = ConfigDict(
-        frozen=True, alias_generator=_column_name, validate_by_name=True, serialize_by_alias=False
+        frozen=True,
+        alias_generator=AliasGenerator(validation_alias=_column_name),
+        validate_by_name=True,
     )
 
     id: UUID
