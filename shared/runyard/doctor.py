@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from sqlalchemy import exists, func, select, text
+from sqlalchemy import any_, exists, func, select, text
 
 from runyard.errors import Unavailable
 from runyard.stores.connect import Stores
@@ -39,7 +39,7 @@ def problems(stores: Stores, old_seconds: float) -> list[str]:
     )
     ready = waiting.group_by(job.c.handler).subquery()
     served = exists().where(
-        worker.c.handlers.any(ready.c.handler), worker.c.lease_until > func.now()
+        ready.c.handler == any_(worker.c.handlers), worker.c.lease_until > func.now()
     )
     for name, count in postgres.rows(select(ready).where(~served).order_by(ready.c.handler)):
         found.append(f"No worker has the handler {name}, for which {count:,} jobs are waiting.")

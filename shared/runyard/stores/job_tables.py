@@ -40,7 +40,8 @@ handler = Table(
     "handler",
     metadata,
     required("name", Text, primary_key=True),
-    required("id", Uuid, unique=True),
+    # It follows from the name. A second unique index would make two first starts collide.
+    required("id", Uuid),
     required("operation_type", Integer),
     Column("concurrency", Integer),
 )

@@ -30,7 +30,7 @@ def upgrade() -> None:
 
         CREATE TABLE handler (
             name text PRIMARY KEY,
-            id uuid NOT NULL UNIQUE,
+            id uuid NOT NULL,
             operation_type integer NOT NULL,
             concurrency integer
         );
