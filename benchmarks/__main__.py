@@ -16,7 +16,14 @@ import redis
 
 from benchmarks import measures
 from benchmarks.with_celery import Celery
-from benchmarks.with_jobs import JobChain, Jobs, JobsBehindBlocked, JobsBehindFinished
+from benchmarks.with_jobs import (
+    JobChain,
+    Jobs,
+    JobsBehindBlocked,
+    JobsBehindFinished,
+    JobsDuringPurge,
+    JobsUnderOldSnapshot,
+)
 from benchmarks.with_pgqueuer import PgQueuer, PgQueuerCoroutines
 from benchmarks.with_runyard import Runyard, RunyardProcesses
 from runyard_cli.embedded.stack import running_stack
@@ -24,19 +31,22 @@ from runyard_cli.embedded.stack import running_stack
 THREADED = [Runyard, Jobs, PgQueuer, PgQueuerCoroutines]
 BASIC = [*THREADED, RunyardProcesses, Celery]
 DEEP = [JobsBehindBlocked, JobsBehindFinished]
-EVERY = [*BASIC, *DEEP, JobChain]
+EVERY = [*BASIC, *DEEP, JobsDuringPurge, JobsUnderOldSnapshot, JobChain]
 PLAN = {
-    "drain32": (partial(measures.drain, in_flight=32), EVERY),
+    "drain32": (
+        partial(measures.drain, in_flight=32),
+        [*BASIC, *DEEP, JobsUnderOldSnapshot, JobChain],
+    ),
     "drain200": (partial(measures.drain, in_flight=200), THREADED),
     "submit": (measures.submit, [Runyard, Jobs, PgQueuer, Celery]),
-    "latency": (measures.latency, [*BASIC, *DEEP]),
+    "latency": (measures.latency, [*BASIC, *DEEP, JobsDuringPurge]),
 }
 RATIOS = [
     (Runyard, PgQueuer),
     (Runyard, PgQueuerCoroutines),
     (RunyardProcesses, Celery),
     (Jobs, PgQueuer),
-    *((deep, Jobs) for deep in DEEP),
+    *((deep, Jobs) for deep in (*DEEP, JobsDuringPurge, JobsUnderOldSnapshot)),
 ]
 
 

@@ -97,6 +97,24 @@ class JobsBehindFinished(Jobs):
         self._copy("now(), 3, 30, false, NULL")
 
 
+class JobsDuringPurge(JobsBehindFinished):
+    name = "Runyard jobs, while those are purged"
+
+    def release(self):
+        super().release()
+        purge = self._yard.jobs.bulk_delete("statuscode eq 30 and name ne 'stamp'")
+        self.until(lambda: self._yard.jobs.get(purge).started_on)
+
+
+class JobsUnderOldSnapshot(Jobs):
+    name = "Runyard jobs, with an old snapshot open"
+    drain_jobs = 50_000
+
+    def fill(self):
+        old = self.enter_context(psycopg.connect(self.urls.database_url))
+        old.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+
+
 class JobChain(Jobs):
     name, token = "Runyard jobs, all with one token", "chain"
     drain_jobs = 3_000

@@ -4,6 +4,7 @@ from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
 import pytest
+from sqlalchemy.exc import ProgrammingError
 
 from runyard import InvalidInput, JobError, NotFound
 from runyard.flows.loading import load_app
@@ -135,6 +136,8 @@ def test_an_event_runs_its_steps(site, yard, events):
 
     with pytest.raises(ValueError, match="negative"):
         events.publish("Create", "invoice", {"amount": -1})
+    with pytest.raises(ProgrammingError, match="no_such_table"):
+        events.publish("Create", "invoice", {"amount": 0})
     assert ids(*yard.jobs.list("depth eq 2", name="echo")) == ids(audited)
     assert events.publish("Delete", "invoice") == []
     with pytest.raises(InvalidInput, match="app="):

@@ -70,6 +70,8 @@ def again(ctx: Context):
 def check_amount(ctx: Context, event: Event):
     if event.payload["amount"] < 0:
         raise ValueError("negative")
+    if event.payload["amount"] == 0:
+        ctx.transaction.exec_driver_sql("SELECT FROM no_such_table")
 
 
 @app.step("create", mode="sync", rank=1)

@@ -24,6 +24,10 @@ if TYPE_CHECKING:
     from runyard.client import Client
 
 
+class _StepRaised(Exception):
+    """Carries a step's error out, so that one from its own SQL is not taken for an outage."""
+
+
 class Events:
     def __init__(
         self, stores: Stores, caller: Caller, app: App | None, inside: Callable[..., "Client"]
@@ -54,24 +58,32 @@ class Events:
             published_by=self._caller.user,
             published_on=datetime.now(UTC),
         )
+        try:
+            return self._publish(self._app, event, self._caller.joining(transaction))
+        except _StepRaised as carrier:
+            error: Exception = carrier.args[0]
+        raise error
+
+    def _publish(self, app: App, event: Event, transaction: Transaction | None) -> list[Job]:
         postgres = self._stores.postgres
-        if (transaction := self._caller.joining(transaction)) is not None:
+        if transaction is not None:
             with enlisted(postgres, transaction) as connection:
-                return self._pipeline(self._app, event, connection)
-        if not any(step.mode == "sync" for step in self._app.steps_for(message, entity)):
-            return self._pipeline(self._app, event, None)
+                return self._pipeline(app, event, connection)
+        if not any(step.mode == "sync" for step in app.steps_for(event.message, event.entity)):
+            return self._pipeline(app, event, None)
         with postgres.transaction(patient=True) as connection:
-            jobs = self._pipeline(self._app, event, connection)
+            jobs = self._pipeline(app, event, connection)
         wake_workers(self._stores, 0)
         return jobs
 
     def _pipeline(self, app: App, event: Event, connection: Connection | None) -> list[Job]:
         steps = app.steps_for(event.message, event.entity)
-        for step in steps:
-            if step.mode == "sync":
-                step.call_now(
-                    self._inside(depth=event.depth, transaction=connection), connection, event
-                )
+        try:
+            for step in (it for it in steps if it.mode == "sync"):
+                client = self._inside(depth=event.depth, transaction=connection)
+                step.call_now(client, connection, event)
+        except Exception as error:
+            raise _StepRaised(error) from None
         columns = {
             "operation_type": SYSTEM_EVENT,
             "message_name": event.message,
