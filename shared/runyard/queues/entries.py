@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, Text, any_, cast, literal, select
-from sqlalchemy.dialects.postgresql import ARRAY
+from sqlalchemy import ColumnElement, Select, Text, any_, bindparam, cast, select
+from sqlalchemy.types import NullType
 
 from runyard.queues.index import PAGE, Entry, kind_of
 from runyard.stores.postgres import Postgres
@@ -28,7 +28,9 @@ _ENTRIES = select(
 
 def among(ids: Iterable[object], column: ColumnElement[Any] = run.c.id) -> ColumnElement[bool]:
     """Matches rows by id, through one parameter however many they are."""
-    return column == any_(cast(literal(f"{{{','.join(map(str, ids))}}}"), ARRAY(run.c.id.type)))
+    # Untyped, so that Postgres reads it as an array once. Cast from text, it does so for each row.
+    listed = bindparam(None, f"{{{','.join(map(str, ids))}}}", type_=NullType())
+    return column == any_(listed)
 
 
 def entries_of(postgres: Postgres, ids: Iterable[object]) -> list[Entry]:
