@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from runyard.errors import RunyardError
-from runyard_cli.commands import groups, jobs, machines, runs, schedules, services
+from runyard_cli.commands import groups, jobs, machines, runs, schedules, services, submit
 from runyard_cli.text import report
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.add_typer(services.commands)
+app.add_typer(submit.top_commands)
 app.add_typer(runs.top_commands)
 app.add_typer(runs.commands, name="run")
 app.add_typer(jobs.top_commands)

@@ -1,6 +1,5 @@
-"""`runyard submit`, `runyard queue` and `runyard run`."""
+"""`runyard queue` and `runyard run`."""
 
-import sys
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,7 +14,6 @@ from runyard_cli.commands.common import (
     client,
     note_more,
     option,
-    parsed_pairs,
     parsed_time,
     show,
     show_log,
@@ -30,48 +28,6 @@ top_commands = typer.Typer()
 commands = typer.Typer(help="See and steer runs.")
 
 Id = Annotated[str, typer.Argument(help="A run's id, or enough of its start or its end.")]
-
-
-@top_commands.command()
-def submit(
-    flow: str,
-    target: Annotated[str, option("The group to run it in.")],
-    inputs: Annotated[
-        list[str] | None, option("NAME=text or NAME:=JSON. Repeatable.", "--input", "-i")
-    ] = None,
-    run_as: Annotated[str | None, option("The user whose session it runs in.")] = None,
-    mode: Annotated[str, option("unattended or attended.")] = "unattended",
-    priority: Annotated[str, option("normal or high.")] = "normal",
-    requires: Annotated[list[str] | None, option("A label that it needs. Repeatable.")] = None,
-    timeout: Annotated[float | None, option("Seconds that it may run for.")] = None,
-    key: Annotated[str | None, option("Submitting this key again gives the same run.")] = None,
-    batch: Annotated[str | None, option("A name that related runs share.")] = None,
-    check: Annotated[bool, option("Refuse a flow that no agent has registered.")] = True,
-    wait: Annotated[bool, option("Wait for it, and exit 0 only if it succeeds.", "--wait")] = False,
-    json: Json = False,
-) -> None:
-    """Submit a run, and print its id."""
-    runs = client().runs
-    run = runs.submit(
-        flow,
-        parsed_pairs("--input", inputs),
-        target=target,
-        run_as=run_as,
-        mode=mode,
-        priority=priority,
-        requires=requires or (),
-        timeout=timeout,
-        key=key,
-        batch=batch,
-        check=check,
-    )
-    if wait:
-        print(f"Waiting for run {run.id}.", file=sys.stderr)
-        _show_end(runs.wait(run), json)
-    elif json:
-        show(run, json)
-    else:
-        print(run.id)
 
 
 @top_commands.command()
@@ -169,7 +125,7 @@ def wait_for_run(
 ) -> None:
     """Wait for a run, and exit 0 only if it succeeds."""
     runs, run_id = _found(id)
-    _show_end(runs.wait(run_id, timeout), json)
+    show_end(runs.wait(run_id, timeout), json)
 
 
 def _found(part: str) -> tuple["Runs", UUID]:
@@ -177,7 +133,7 @@ def _found(part: str) -> tuple["Runs", UUID]:
     return runs, runs.find(part)
 
 
-def _show_end(run: "Run", as_json: bool) -> None:
+def show_end(run: "Run", as_json: bool) -> None:
     show(run, as_json)
     if run.state != "succeeded":
         report(f"The run ended as {run.state}. See `runyard run logs {run.id.hex[-8:]}`.")
