@@ -8,7 +8,7 @@ from alembic import command
 from sqlalchemy import select
 
 from runyard import Unavailable
-from runyard.stores import job_tables, tables
+from runyard.stores import access_tables, job_tables, tables
 from runyard.stores.migrate import migrate
 
 CATALOG = """
@@ -37,10 +37,11 @@ def catalog(site, schema):
 
 
 def test_the_migrations_produce_the_declared_schema(site):
+    assert job_tables.metadata is access_tables.metadata
     declared = f"declared_{site.settings.namespace}"
     site.sql(f"CREATE SCHEMA {declared}")
     with site.stores.postgres.connect() as connection:
-        job_tables.metadata.create_all(
+        access_tables.metadata.create_all(
             connection.execution_options(schema_translate_map={None: declared})
         )
     migrated = catalog(site, site.settings.namespace)

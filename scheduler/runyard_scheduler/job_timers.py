@@ -4,13 +4,14 @@ from collections.abc import Callable
 
 from sqlalchemy import ColumnElement, delete, func, select, update
 
+from runyard.fleet import happenings
 from runyard.handlers.builtin import schedule_platform_jobs
 from runyard.jobs.changes import NOT_WAITING, JobChange, change_jobs
 from runyard.jobs.codes import StateCode, StatusCode
 from runyard.jobs.wake import wake_workers
 from runyard.stores.connect import Stores
 from runyard.stores.job_tables import job, token_outbox
-from runyard.stores.tables import run
+from runyard.stores.tables import fleet_event, run
 
 _PAGE = 500
 
@@ -24,6 +25,8 @@ class JobTimers:
             self.release_postponed_jobs: 0.25,
             self.wake_parents: 0.25,
             self.relay_tokens: 0.5,
+            self.relay_fleet_events: 0.5,
+            self.note_listeners: 60,
             self.schedule_platform_jobs: 10,
         }
 
@@ -69,6 +72,15 @@ class JobTimers:
         if self._stores.postgres.rows(select(token_outbox.c.id).limit(1)):
             while change_jobs(self._stores, None, promote_page):
                 pass
+
+    def relay_fleet_events(self) -> None:
+        if self._stores.postgres.rows(select(fleet_event.c.id).limit(1)):
+            while change_jobs(self._stores, None, happenings.relay_page):
+                pass
+
+    def note_listeners(self) -> None:
+        with self._stores.postgres.connect() as connection:
+            happenings.note_listeners(connection)
 
     def schedule_platform_jobs(self) -> None:
         schedule_platform_jobs(self._stores)

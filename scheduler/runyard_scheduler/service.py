@@ -10,6 +10,7 @@ from runyard.monitoring.celery_app import celery_app
 from runyard.monitoring.events import Events
 from runyard.monitoring.node import Node
 from runyard.slots.attempt import Attempt, Result
+from runyard.slots.host import Host
 from runyard.slots.lease import Lease
 from runyard.slots.output import route_standard_streams
 from runyard.slots.pools import ProcessPool, ThreadPool
@@ -31,6 +32,7 @@ def run_scheduler(reference: str | None, concurrency: int, threads: bool) -> Non
     # The timers have connections of their own, so that no amount of work can hold them up.
     stores, timer_stores = Stores(yard.settings), Stores(yard.settings)
     stores.check()
+    Attempt.host = Host(stores)
     own, ready = app.handlers, min(len(app.handlers), 1)
     pool = ThreadPool(own) if threads else ProcessPool(own, reference, ready, "handlers")
 

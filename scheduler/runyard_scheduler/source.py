@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import orjson
-from sqlalchemy import Text, cast, select, update
+from sqlalchemy import Text, cast, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
 from runyard.errors import Unavailable
@@ -88,7 +88,7 @@ class JobSource:
         return {(attempt.id, attempt.number): RELEASED for attempt in list(self._held)}
 
     def leave(self) -> None:
-        retire(self._stores, self._lease.worker_id, "")
+        retire(self._stores, self._lease.worker_id, "", lost=False)
 
     def join(self) -> list[Attempt]:
         """Void any turn still under way. Returns the jobs whose start this worker missed."""
@@ -99,14 +99,16 @@ class JobSource:
                 "id": extension_id(name),
                 "operation_type": it.operation_type,
                 "concurrency": it.concurrency,
+                "message": it.listens_for[0],
+                "entity": it.listens_for[1],
             }
             for name, it in sorted(self._handlers.items())
         ]
-        new = insert(handler)
-        latest = {column: new.excluded[column] for column in ("operation_type", "concurrency")}
+        new = insert(handler).values(served_on=func.now())
+        latest = {it.name: it for it in new.excluded if it.name not in ("name", "id")}
         mine = update(worker).where(worker.c.id == me).returning(worker.c.generation)
         columns = (cast(job.c.id, Text), *job.c["attempt", "handler", "sequence"])
-        details = (cast(job.c.data, Text), job.c.depth, job.c.series_id.is_not(None))
+        details = (cast(job.c.data, Text), job.c.series_id.is_not(None))
         with self._stores.postgres.transaction() as connection:
             self._lease.take(connection)
             generation = connection.scalar(
@@ -152,7 +154,7 @@ class JobSource:
 
     def _take_turn(self, successes: list[dict[str, Any]], room: int) -> Any:
         self._lower_floors()
-        *rows, (_, contended, _, woken, _, _, joined) = self._stores.postgres.call(
+        *rows, (_, contended, _, woken, _, joined) = self._stores.postgres.call(
             "take_job_turn",
             worker=str(self._lease.worker_id),
             generation=self._generation,
@@ -183,9 +185,9 @@ class JobSource:
 
     def _start(self, rows: Any) -> list[Attempt]:
         started = []
-        for job_id, number, name, sequence, data, depth, recurs in rows:
+        for job_id, number, name, sequence, data, recurs in rows:
             attempt = Attempt(job_id, number, name, data or "", self._host, retryable=True)
-            attempt.depth, attempt.recurs = depth, recurs
+            attempt.recurs = recurs
             self._wanted[name]["floor"] = sequence
             started.append(attempt)
         self._held.update(started)

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from runyard.errors import (
+    Changed,
     ChildFailed,
     InvalidInput,
     InvalidState,
@@ -15,9 +16,11 @@ from runyard.errors import (
 )
 
 if TYPE_CHECKING:
+    from runyard.access.models import AuditEntry, Connection, Role, Team, Token, User
     from runyard.client import Client
-    from runyard.fleet.models import Group, Machine
+    from runyard.fleet.models import Group, Limit, Machine
     from runyard.flows.app import App
+    from runyard.flows.catalog import FlowInfo
     from runyard.flows.context import Context
     from runyard.handlers.workflow import WorkflowContext
     from runyard.jobs.codes import JobError, StateCode, StatusCode
@@ -26,20 +29,25 @@ if TYPE_CHECKING:
     from runyard.recurrence.rule import occurrences
     from runyard.runs.explain import Explanation, Reason
     from runyard.runs.models import (
+        Batch,
         HistoryEntry,
         Mode,
         Priority,
+        Progress,
         QueueEntry,
         QueueStatus,
         Run,
         State,
     )
+    from runyard.stores.attachments import Attachment
 
 # Loaded on first use, so that `runyard --help` and slot processes do not pay for the stores.
 _LAZY = {
+    "access.models": ("AuditEntry", "Connection", "Role", "Team", "Token", "User"),
     "client": ("Client",),
-    "fleet.models": ("Group", "Machine"),
+    "fleet.models": ("Group", "Limit", "Machine"),
     "flows.app": ("App",),
+    "flows.catalog": ("FlowInfo",),
     "flows.context": ("Context",),
     "handlers.workflow": ("WorkflowContext",),
     "jobs.codes": ("JobError", "StateCode", "StatusCode"),
@@ -48,23 +56,32 @@ _LAZY = {
     "recurrence.rule": ("occurrences",),
     "runs.explain": ("Explanation", "Reason"),
     "runs.models": (
+        "Batch",
         "HistoryEntry",
         "Mode",
         "Priority",
+        "Progress",
         "QueueEntry",
         "QueueStatus",
         "Run",
         "State",
     ),
+    "stores.attachments": ("Attachment",),
 }
 
 __all__ = [
     "App",
+    "Attachment",
+    "AuditEntry",
+    "Batch",
+    "Changed",
     "ChildFailed",
     "Client",
+    "Connection",
     "Context",
     "Event",
     "Explanation",
+    "FlowInfo",
     "Group",
     "HistoryEntry",
     "InvalidInput",
@@ -73,22 +90,28 @@ __all__ = [
     "JobError",
     "JobExplanation",
     "JobReason",
+    "Limit",
     "Machine",
     "Mode",
     "NotFound",
     "PermissionDenied",
     "Priority",
+    "Progress",
     "QueueEntry",
     "QueueStatus",
     "Reason",
     "Reject",
+    "Role",
     "Run",
     "RunyardError",
     "Schedule",
     "State",
     "StateCode",
     "StatusCode",
+    "Team",
+    "Token",
     "Unavailable",
+    "User",
     "WorkflowContext",
     "occurrences",
 ]

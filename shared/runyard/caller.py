@@ -5,12 +5,17 @@ from typing import TYPE_CHECKING
 from uuid import UUID
 
 if TYPE_CHECKING:
+    from runyard.access.grants import Grants
     from runyard.stores.enlisting import Transaction
 
 
 @dataclass(frozen=True)
 class Caller:
     user: str
+    # The team that is to own the jobs that it starts.
+    team: UUID | None = None
+    # Read once for a request. Otherwise they are read for each call, so that changes show at once.
+    grants: "Grants | None" = None
     # That of the job or event being handled, and 0 outside of any.
     depth: int = 0
     # Within a synchronous step or a parent flow's call, what is submitted joins this.

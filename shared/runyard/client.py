@@ -3,18 +3,31 @@
 from copy import copy
 from dataclasses import replace
 from typing import Any, Self
+from uuid import UUID
 
+from sqlalchemy import select
+
+from runyard.access.api import Access
+from runyard.access.grants import grants_of, grants_query
+from runyard.access.people import id_of
+from runyard.access.policy import Policy
 from runyard.caller import Caller
+from runyard.errors import NotFound, PermissionDenied
 from runyard.fleet.groups import Groups
 from runyard.fleet.machines import Machines
 from runyard.flows.app import App
+from runyard.flows.catalog import Flows
 from runyard.jobs.api import Jobs
 from runyard.jobs.events import Events
 from runyard.jobs.schedules import Schedules
 from runyard.runs.api import Runs
+from runyard.runs.batches import Batches
 from runyard.settings import Settings
+from runyard.stores import access_tables
+from runyard.stores.access_tables import system_user
 from runyard.stores.connect import Stores
-from runyard.stores.tables import SYSTEM_USER
+from runyard.stores.job_tables import job
+from runyard.stores.tables import SYSTEM_USER, run
 
 
 class Client:
@@ -38,6 +51,31 @@ class Client:
         self.stores = Stores(self.settings)
         self._act_as(Caller(SYSTEM_USER))
 
+    def acting_as(self, user: str, team: str | None = None) -> Self:
+        """A client that is held to this user's permissions. A `team` owns the jobs it starts."""
+        self.policy.require_admin("act as someone else")
+        with self.stores.postgres.connect() as connection:
+            its_row = system_user.c.id == id_of(connection, user, system_user)
+            grants = grants_of(connection.execute(grants_query(its_row)).one())
+            team_id = None if team is None else id_of(connection, team, access_tables.team)
+        if team_id and not (grants.admin or team_id in grants.principals):
+            raise PermissionDenied(f"{grants.name} is not in the team {team!r}.")
+        return self.inside(user=grants.name, team=team_id, grants=None)
+
+    def for_run(self, id: UUID) -> Self:
+        """A client for a flow, which acts as the owner of its run."""
+        [found] = self.stores.postgres.rows(select(run.c.owner, run.c.depth).filter_by(id=id))
+        return self.inside(user=found.owner, depth=found.depth or 0)
+
+    def for_job(self, id: UUID) -> Self:
+        """A client for a handler, which acts as whoever started its job."""
+        about = select(system_user.c.name, job.c.owning_team, job.c.depth).where(job.c.id == id)
+        for user, team, depth in self.stores.postgres.rows(
+            about.where(system_user.c.id == job.c.created_by)
+        ):
+            return self.inside(user=user, team=team, depth=depth)
+        raise NotFound(f"There is no job {id}.")
+
     def inside(self, **circumstances: Any) -> Self:
         """A client on the same connections, for calls from within a job or a step."""
         inner = copy(self)
@@ -46,9 +84,13 @@ class Client:
 
     def _act_as(self, caller: Caller) -> None:
         self._caller = caller
+        self.policy = Policy(self.stores, caller)
         self.runs = Runs(self.stores, caller)
-        self.groups = Groups(self.stores, caller.user)
-        self.machines = Machines(self.stores, caller.user)
+        self.batches = Batches(self.stores, caller)
+        self.flows = Flows(self.stores, caller)
+        self.groups = Groups(self.stores, self.policy)
+        self.machines = Machines(self.stores, self.policy)
+        self.access = Access(self.stores, self.policy, self.inside)
         self.jobs = Jobs(self.stores, caller)
         self.schedules = Schedules(self.stores, caller)
         self.events = Events(self.stores, caller, self.app, self.inside)

@@ -22,6 +22,10 @@ class InvalidState(RunyardError):
     """The action does not apply to the thing in its present state."""
 
 
+class Changed(InvalidState):
+    """The job is no longer as it was when the caller read it."""
+
+
 class PermissionDenied(RunyardError):
     """The caller may not do this."""
 

@@ -27,6 +27,7 @@ class Settings(BaseSettings):
     redis_url: str | None = Field(default=None, repr=False)
     namespace: str = "runyard"
     home: Path = Field(default_factory=lambda: platformdirs.user_data_path("runyard"))
+    secrets_dir: Path | None = None
     lease_seconds: float = Field(default=30, ge=2, le=86_400)
     storage_limit_gb: float = Field(default=50, gt=0)
     stop_grace_seconds: float = Field(default=10, ge=0, le=86_400)
@@ -40,6 +41,10 @@ class Settings(BaseSettings):
             where, problem = first_fault(error)
             prefix = f"RUNYARD_{str(where[0]).upper()}: " if where else ""
             raise InvalidInput(prefix + problem) from None
+
+    @property
+    def secrets_folder(self) -> Path:
+        return self.secrets_dir or self.home / "secrets"
 
     def urls(self) -> StoreUrls:
         if self.database_url and self.redis_url:

@@ -3,12 +3,13 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from functools import cache
 from typing import Annotated, Any
 
 import orjson
 from pydantic import (
+    AwareDatetime,
     BaseModel,
     BeforeValidator,
     Field,
@@ -30,7 +31,7 @@ KEPT_LOG_BYTES = 5 * 1024 * 1024
 _TEN_YEARS = 10 * 365 * 86_400
 
 
-def _one_or_many(value: Any) -> Any:
+def one_or_many(value: Any) -> Any:
     return (value,) if isinstance(value, str) else () if value is None else value
 
 
@@ -38,7 +39,11 @@ def _one_or_many(value: Any) -> Any:
 Name = Annotated[
     str, StringConstraints(min_length=1, max_length=MAX_NAME, pattern=r"^[^\x00-\x1f\x7f]*$")
 ]
-Names = Annotated[frozenset[Name], BeforeValidator(_one_or_many)]
+Names = Annotated[frozenset[Name], BeforeValidator(one_or_many)]
+# Well within what every time zone can show.
+Moment = Annotated[
+    AwareDatetime, Field(ge=datetime(1000, 1, 1, tzinfo=UTC), lt=datetime(9999, 1, 1, tzinfo=UTC))
+]
 Seconds = Annotated[float, Field(gt=0, le=_TEN_YEARS, allow_inf_nan=False)]
 Several = Annotated[int, Field(ge=1, le=10_000)]
 Count = Annotated[int, Field(ge=0, lt=2**31)]

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runyard.client import Client
-from runyard.fleet.membership import Registration
+from runyard.fleet.membership import Registration, declare_schemas
 from runyard.flows.app import App
 from runyard.flows.loading import load_app
 from runyard.monitoring.celery_app import celery_app
 from runyard.monitoring.events import Events
 from runyard.monitoring.node import Node
+from runyard.slots.attempt import Attempt
+from runyard.slots.host import Host
 from runyard.slots.lease import Lease
 from runyard.slots.output import route_standard_streams
 from runyard.slots.pools import ProcessPool, ThreadPool
@@ -42,12 +44,14 @@ def run_agent(options: AgentOptions) -> None:
     yard = Client()
     stores = Stores(yard.settings)
     stores.check()
+    Attempt.host = Host(stores)
     lease = Lease(yard.settings.lease_seconds)
     slots = offer.slots * len(offer.names)
     pool = ThreadPool(app.flows) if options.threads else ProcessPool(app.flows, options.app, slots)
 
     # Until the agent declares itself to Redis it is not ready, so no run fails for want of a user.
     take_names(stores, lease, offer)
+    declare_schemas(stores, offer)
     for name in offer.names:
         for user in users:
             yard.machines.sign_in(name, user)
@@ -80,11 +84,18 @@ def _registration(options: AgentOptions, app: App) -> Registration:
         if lacking := sorted(flow.requires - labels):
             logger.info("Not offering %s, which requires the label %s.", flow.name, lacking[0])
         else:
-            flows[flow.name] = {"timeout": flow.timeout, "retries": flow.retries}
+            flows[flow.name] = {
+                "timeout": flow.timeout,
+                "retries": flow.retries,
+                "selective": bool(flow.retry_on),
+                "version": app.version,
+            }
     return Registration(
         names=[checked_name("--name", each) for each in names],
         group=name if options.group is None else checked_name("--group", options.group),
         slots=checked("--slots", Several, options.slots),
         labels=sorted(labels),
         flows=flows,
+        schemas={name: app.flows[name].inputs_schema() for name in flows},
+        version=app.version,
     )

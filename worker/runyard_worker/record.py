@@ -51,7 +51,9 @@ class Record:
             cast(run.c.id, Text),
             *run.c["attempt", "version", "machine", "flow", "mode", "requires", "account"],
             *run.c["run_as", "timeout"],
-            (run.c.retries_used < run.c.retries).label("retryable"),
+            ((run.c.retries_used < run.c.retries) & run.c.selective.is_not(True)).label(
+                "retryable"
+            ),
             cast(run.c.inputs, Text),
         )
         return self._stores.postgres.rows(columns.where(self._on_my_machines, RUNNING))

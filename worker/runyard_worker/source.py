@@ -12,6 +12,7 @@ from runyard.slots.threads import warn
 from runyard.stores import logs
 from runyard.stores.connect import Stores
 from runyard_worker.claims import Claimer, Claims
+from runyard_worker.health import Health
 from runyard_worker.record import Record
 from runyard_worker.sessions import Sessions
 
@@ -31,6 +32,7 @@ class RunSource:
         self._machines = {name: Sessions(offer.slots) for name in offer.names}
         self._claimer = Claimer(Queue(stores, offer.group), str(lease.worker_id), self._machines)
         self._record = Record(stores, lease)
+        self._health = Health(stores, offer.names)
         # Every attempt from its start until Postgres has its end, with its ticket.
         self._tickets: dict[Attempt, str] = {}
         self._waiting_ends: list[Attempt] = []
@@ -47,6 +49,7 @@ class RunSource:
             if not self._joined or self._draining != self._said_draining:
                 started = self._rejoin()
             self._release_ends()
+            self._health.report()
             claims = self._claimer.claim(asking=not self._draining)
             started += self._record_ends_and_start(claims)
             self._claimer.follow_up()
@@ -74,7 +77,8 @@ class RunSource:
         pass
 
     def leave(self) -> None:
-        membership.retire(self._stores, self._lease.worker_id, "Its agent was stopped by force.")
+        why = "Its agent was stopped by force."
+        membership.retire(self._stores, self._lease.worker_id, why, lost=False)
 
     def _patience(self) -> float:
         if not self._joined:
@@ -92,6 +96,7 @@ class RunSource:
         for attempt in ends:
             self._claimer.release(attempt.machine, self._tickets[attempt])
         self._released_ends += ends
+        self._health.note(ends)
 
     def _record_ends_and_start(self, claims: Claims) -> list[Attempt]:
         ends = self._released_ends

@@ -81,12 +81,18 @@ def changing(stores: Stores) -> Iterator[FleetChange]:
         stores.redis.attempt(queue.renew if name in change.created else queue.sync_fleet)
 
 
-def no_such_group(postgres: Postgres, name: str, called: str = "group") -> NotFound:
-    known = [row.name for row in postgres.rows(select(group.c.name).order_by(group.c.name))]
+def no_such_group(
+    postgres: Postgres, name: str, called: str, *visible: ColumnElement[bool]
+) -> NotFound:
+    names = select(group.c.name).where(*visible).order_by(group.c.name)
+    known = [row.name for row in postgres.rows(names)]
     some = f"There is {', '.join(map(repr, known[:5]))}. " if 0 < len(known) <= 5 else ""
     return missing(called, name, known, f"{some}Start an agent in it, or create the group.")
 
 
-def require_group(postgres: Postgres, name: str, called: str = "group") -> None:
-    if not postgres.rows(select(group.c.name).where(group.c.name == checked_name(called, name))):
-        raise no_such_group(postgres, name, called)
+def require_group(
+    postgres: Postgres, name: str, called: str = "group", *visible: ColumnElement[bool]
+) -> None:
+    named = group.c.name == checked_name(called, name)
+    if not postgres.rows(select(group.c.name).where(named, *visible)):
+        raise no_such_group(postgres, name, called, *visible)

@@ -1,18 +1,22 @@
 """`Client.groups`."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import EllipsisType
 from typing import Any
 
 from sqlalchemy import delete, exists, func, select
 
-from runyard.errors import InvalidState
-from runyard.fleet.changes import changing, no_such_group
+from runyard.access.policy import Policy
+from runyard.errors import InvalidInput, InvalidState, missing
+from runyard.fleet.changes import FleetChange, changing, no_such_group
 from runyard.fleet.models import Group
 from runyard.queues.entries import QUEUED
 from runyard.queues.queue import Queue
+from runyard.stores.access_tables import share
 from runyard.stores.connect import Stores
-from runyard.stores.tables import group, machine, run
-from runyard.values import Seconds, checked, checked_name
+from runyard.stores.tables import flow, flow_schema, group, machine, run
+from runyard.values import Count, Names, Seconds, Several, checked, checked_name
 
 _MEMBERS = select(machine.c.name).where(machine.c.group_name == group.c.name).order_by("name")
 _GROUPS = select(
@@ -20,23 +24,35 @@ _GROUPS = select(
     func.coalesce(group.c.extended, group.c.extended_detected).label("extended_active"),
     func.array(_MEMBERS.scalar_subquery()).label("machines"),
 ).order_by(group.c.name)
-_SETTINGS = {"extended": bool | None, "queue_timeout": Seconds | None}
+_SETTINGS = {
+    "extended": bool | None,
+    "queue_timeout": Seconds | None,
+    "quarantine_after": Several | None,
+}
 
 
 class Groups:
-    def __init__(self, stores: Stores, user: str) -> None:
+    def __init__(self, stores: Stores, policy: Policy) -> None:
         self._stores = stores
-        self._user = user
+        self._policy = policy
 
     def create(
-        self, name: str, extended: bool | None = None, queue_timeout: float | None = None
+        self,
+        name: str,
+        extended: bool | None = None,
+        queue_timeout: float | None = None,
+        quarantine_after: int | None = 5,
     ) -> Group:
+        self._policy.require_admin("create a group")
         name = checked_name("name", name)
-        settings = _checked(extended=extended, queue_timeout=queue_timeout)
+        settings = _checked(
+            extended=extended, queue_timeout=queue_timeout, quarantine_after=quarantine_after
+        )
         with changing(self._stores) as change:
-            if not change.create_group(name, self._user):
+            if not change.create_group(name, self._policy.user):
                 raise InvalidState(f"The group {name!r} already exists.")
             change.update_group(name, **settings)
+            self._policy.audit(change.connection, "create", "group", name, detail=settings)
         return self.get(name)
 
     def update(
@@ -45,34 +61,55 @@ class Groups:
         *,
         extended: bool | EllipsisType | None = ...,
         queue_timeout: float | EllipsisType | None = ...,
+        quarantine_after: int | EllipsisType | None = ...,
     ) -> Group:
-        """Change the settings given. None makes `extended` automatic, and lifts the timeout."""
-        name = checked_name("name", name)
-        settings = _checked(extended=extended, queue_timeout=queue_timeout)
-        with changing(self._stores) as change:
+        """Change the settings given. None makes `extended` automatic, and turns the others off."""
+        settings = _checked(
+            extended=extended, queue_timeout=queue_timeout, quarantine_after=quarantine_after
+        )
+        with self._changing(name, "update", settings) as change:
             change.update_group(name, **settings)
         return self.get(name)
 
     def set_maintenance(self, name: str, on: bool) -> Group:
         """In maintenance a group starts nothing, and its running runs go on."""
-        name, on = checked_name("name", name), checked("on", bool, on)
-        with changing(self._stores) as change:
+        on = checked("on", bool, on)
+        with self._changing(name, "set maintenance", "on" if on else "off") as change:
             change.update_group(name, maintenance=on)
             change.update_machines(machine.c.group_name == name)
         return self.get(name)
 
+    def set_limit(
+        self, group: str, name: str, at_most: int | None, flows: Iterable[str] = ()
+    ) -> Group:
+        """Cap how many runs of these flows execute at once. Zero holds them, and None lifts it.
+
+        A limit that exists keeps its flows unless others are given.
+        """
+        name, at_most = checked_name("name", name), checked("at_most", Count | None, at_most)
+        named = sorted(checked("flows", Names, flows))
+        with self._changing(group, "set limit", f"{name}: {at_most} of {named}") as change:
+            change.update_group(group)
+            _set_limit(change, group, name, at_most, named)
+            change.update_machines(machine.c.group_name == group)
+        return self.get(group)
+
     def get(self, name: str) -> Group:
-        postgres = self._stores.postgres
-        for row in postgres.rows(_GROUPS.where(group.c.name == checked_name("name", name))):
+        postgres, visible = self._stores.postgres, self._policy.visible(group)
+        for row in postgres.rows(
+            _GROUPS.where(group.c.name == checked_name("name", name), visible)
+        ):
             return Group.model_validate(row._asdict())
-        raise no_such_group(postgres, name)
+        raise no_such_group(postgres, name, "group", visible)
 
     def list(self) -> list[Group]:
-        return [Group.model_validate(row._asdict()) for row in self._stores.postgres.rows(_GROUPS)]
+        rows = self._stores.postgres.rows(_GROUPS.where(self._policy.visible(group)))
+        return [Group.model_validate(row._asdict()) for row in rows]
 
     def delete(self, name: str) -> None:
         """Delete a group that has no machines and no queued runs. Its finished runs stay."""
         name = self.get(name).name
+        self._policy.require_admin("delete a group")
         with self._stores.postgres.transaction() as connection:
             # Waits for submits that are under way, so that their runs are seen below.
             connection.execute(select(group).where(group.c.name == name).with_for_update())
@@ -81,7 +118,42 @@ class Groups:
             if connection.scalar(select(exists().where(run.c.target == name, QUEUED))):
                 raise InvalidState(f"The group {name!r} still has queued runs. Cancel them first.")
             connection.execute(delete(group).where(group.c.name == name))
+            connection.execute(delete(flow_schema).filter_by(group_name=name))
+            connection.execute(delete(share).filter_by(kind="group", name=name))
+            self._policy.audit(connection, "delete", "group", name)
         self._stores.redis.attempt(Queue(self._stores, name).drop)
+
+    @contextmanager
+    def _changing(self, name: str, action: str, detail: object) -> Iterator[FleetChange]:
+        self._policy.require_manager(self.get(name).name, "change a group")
+        with changing(self._stores) as change:
+            self._policy.audit(change.connection, action, "group", name, detail=detail)
+            yield change
+
+
+def _set_limit(
+    change: FleetChange, target: str, name: str, at_most: int | None, flows: list[str]
+) -> None:
+    connection = change.connection
+    limits = connection.scalar(select(group.c.limits).where(group.c.name == target)) or {}
+    if at_most is None:
+        if not limits.pop(name, None):
+            raise missing("limit", name, limits, "Nothing was lifted.")
+    elif flows := flows or limits.get(name, {}).get("flows", []):
+        _require_known(change, target, flows)
+        limits[name] = {"at_most": at_most, "flows": flows}
+    else:
+        raise InvalidInput("flows: name the flows that the limit is for")
+    change.update_group(target, limits=limits)
+
+
+def _require_known(change: FleetChange, target: str, flows: list[str]) -> None:
+    """A limit on a misspelt flow would hold nothing back. As for a submit, members tell."""
+    members = select(machine.c.flows).where(machine.c.group_name == target)
+    if offered := {name for its in change.connection.scalars(members.distinct()) for name in its}:
+        known = change.connection.scalars(select(flow.c.name).where(flow.c.name.in_(flows))).all()
+        for name in sorted({*flows} - {*known}):
+            raise missing("flow", name, offered, "No agent has registered it.")
 
 
 def _checked(**given: Any) -> dict[str, Any]:

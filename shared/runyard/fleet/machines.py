@@ -1,62 +1,84 @@
 """`Client.machines`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from sqlalchemy import ColumnElement, Text, delete, func, literal, select, update
 
+from runyard.access.policy import Policy
 from runyard.errors import InvalidState, missing
-from runyard.fleet.changes import changing, require_group
+from runyard.fleet.changes import FleetChange, changing, require_group
 from runyard.fleet.models import Machine
 from runyard.queues.entries import RUNNING
 from runyard.queues.index import ask_to_check_stops
-from runyard.stores import tables
+from runyard.stores import lookup, tables
 from runyard.stores.connect import Stores
 from runyard.stores.tables import machine, run, worker
-from runyard.values import account_of, checked, checked_name
+from runyard.values import Name, account_of, checked, checked_name
 
 _ONLINE = func.coalesce(worker.c.lease_until > func.now(), False)
 _AWAY = machine.c.draining | machine.c.maintenance | tables.group.c.maintenance
+READY = _ONLINE & ~_AWAY
+WITH_GROUP_AND_AGENT = machine.join(tables.group).outerjoin(worker)
 _RUNNING = select(func.count()).where(run.c.machine == machine.c.name, RUNNING).scalar_subquery()
 _MACHINES = (
     select(
         machine,
         machine.c.group_name.label("group"),
         _ONLINE.label("online"),
-        (_ONLINE & ~_AWAY).label("ready"),
+        READY.label("ready"),
         _RUNNING.label("running"),
     )
-    .select_from(machine.join(tables.group).outerjoin(worker))
+    .select_from(WITH_GROUP_AND_AGENT)
     .order_by(machine.c.name)
 )
 
 
 class Machines:
-    def __init__(self, stores: Stores, user: str) -> None:
+    def __init__(self, stores: Stores, policy: Policy) -> None:
         self._stores = stores
+        self._policy = policy
 
     def get(self, name: str) -> Machine:
         for found in self._where(_named(name)):
             return found
-        known = (row.name for row in self._stores.postgres.rows(select(machine.c.name)))
+        known = (it.name for it in self._where())
         raise missing("machine", name, known, "A machine appears when its agent first starts.")
 
-    def set_maintenance(self, name: str, on: bool) -> Machine:
+    def set_maintenance(self, name: str, on: bool, reason: str | None = None) -> Machine:
         """In maintenance a machine starts nothing, and its running runs go on."""
-        with changing(self._stores) as change:
-            change.update_machines(_named(name), maintenance=checked("on", bool, on))
+        on, reason = checked("on", bool, on), checked("reason", Name | None, reason)
+        self._policy.require_manager(self.get(name).group, "change a machine's maintenance")
+        why = func.coalesce(literal(reason, Text), machine.c.maintenance_reason) if on else None
+        fresh_start = {} if on else {"failures": 0, "failing_flows": []}
+        with self._changing(name, "set maintenance", "on" if on else "off") as change:
+            change.update_machines(
+                _named(name), maintenance=on, maintenance_reason=why, **fresh_start
+            )
+        return self.get(name)
+
+    def drain(self, name: str, *, wait: bool = False, timeout: float | None = None) -> Machine:
+        """Put it in maintenance, and with `wait`, return once nothing is running there."""
+        self.set_maintenance(name, True, self.get(name).maintenance_reason or "Drained.")
+        if wait:
+            lookup.wait(f"The work on {name}", lambda: not self.get(name).running, timeout)
         return self.get(name)
 
     def sign_in(self, name: str, user: str) -> Machine:
         """Open a session for attended runs. It lasts until `sign_out`, whatever the agent does."""
+        self._require_admin(name, "sign a user in")
         account = literal(account_of(checked_name("user", user)), Text)
         others = func.array_remove(machine.c.signed_in, account)
-        with changing(self._stores) as change:
+        with self._changing(name, "sign in", user) as change:
             change.update_machines(_named(name), signed_in=func.array_append(others, account))
         return self.get(name)
 
     def sign_out(self, name: str, user: str) -> Machine:
         """Close the user's session. An attended run in it fails with `SessionSignedOut`."""
+        self._require_admin(name, "sign a user out")
         account = account_of(checked_name("user", user))
         others = func.array_remove(machine.c.signed_in, literal(account, Text))
-        with changing(self._stores) as change:
+        with self._changing(name, "sign out", user) as change:
             change.update_machines(_named(name), signed_in=others)
             change.connection.execute(
                 update(run)
@@ -70,8 +92,8 @@ class Machines:
 
     def remove(self, name: str) -> None:
         """Forget a machine whose agent has stopped."""
-        self.get(name)
-        with changing(self._stores) as change:
+        self._require_admin(name, "remove a machine")
+        with self._changing(name, "remove", "") as change:
             change.lock_groups_of(_named(name))
             offline = delete(machine).where(_named(name), machine.c.worker_id.is_(None))
             if not change.connection.execute(offline).rowcount:
@@ -80,18 +102,29 @@ class Machines:
                     "or if it has died, wait until a scheduler has noticed."
                 )
 
+    def _require_admin(self, name: str, action: str) -> None:
+        self.get(name)
+        self._policy.require_admin(action)
+
+    @contextmanager
+    def _changing(self, name: str, action: str, detail: str) -> Iterator[FleetChange]:
+        with changing(self._stores) as change:
+            self._policy.audit(change.connection, action, "machine", name, detail=detail)
+            yield change
+
     def _where(self, *conditions: ColumnElement[bool]) -> list[Machine]:
+        shown = _MACHINES.where(self._policy.visible(machine), *conditions)
         return [
             Machine.model_validate(
                 row._asdict() | {"flows": sorted(row.flows), "signed_in": sorted(row.signed_in)}
             )
-            for row in self._stores.postgres.rows(_MACHINES.where(*conditions))
+            for row in self._stores.postgres.rows(shown)
         ]
 
     def list(self, group: str | None = None) -> list[Machine]:
         if group is None:
             return self._where()
-        require_group(self._stores.postgres, group)
+        require_group(self._stores.postgres, group, "group", self._policy.visible(tables.group))
         return self._where(machine.c.group_name == group)
 
 

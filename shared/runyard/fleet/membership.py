@@ -9,12 +9,13 @@ from sqlalchemy.dialects.postgresql import insert
 
 from runyard.errors import InvalidState
 from runyard.fleet.changes import changing
+from runyard.fleet.happenings import MACHINE_LOST, announce_machines
 from runyard.jobs.changes import JobChange
 from runyard.jobs.endings import release_jobs_of
 from runyard.queues.entries import RUNNING
 from runyard.slots.lease import Lease
 from runyard.stores.connect import Stores
-from runyard.stores.tables import SYSTEM_USER, flow, machine, run, worker
+from runyard.stores.tables import SYSTEM_USER, flow, flow_schema, machine, run, worker
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Registration:
     slots: int = 1
     labels: list[str] = field(default_factory=list)
     flows: dict[str, dict[str, Any]] = field(default_factory=dict)
+    schemas: dict[str, dict[str, Any]] = field(default_factory=dict)
+    version: str | None = None
 
 
 class NameTaken(InvalidState):
@@ -54,6 +57,7 @@ def join(stores: Stores, lease: Lease, offer: Registration, draining: bool = Fal
             "slots": offer.slots,
             "labels": offer.labels,
             "flows": offer.flows,
+            "app_version": offer.version,
         }
         mine_to_take = func.coalesce(machine.c.worker_id, lease.worker_id) == lease.worker_id
         new = insert(machine)
@@ -69,7 +73,18 @@ def join(stores: Stores, lease: Lease, offer: Registration, draining: bool = Fal
             connection.execute(insert(flow).on_conflict_do_nothing(), flows)
 
 
-def retire(stores: Stores, worker_id: UUID, why: str, *only_if: ColumnElement[bool]) -> bool:
+def declare_schemas(stores: Stores, offer: Registration) -> None:
+    """Once in an agent's life, so that an old one that rejoins does not undo a deployment."""
+    new = insert(flow_schema).values(group_name=offer.group)
+    latest = {"inputs": new.excluded.inputs, "declared_on": func.now()}
+    rows = [{"flow": name, "inputs": it} for name, it in sorted(offer.schemas.items())]
+    with stores.postgres.transaction() as connection:
+        connection.execute(new.on_conflict_do_update(flow_schema.primary_key, set_=latest), rows)
+
+
+def retire(
+    stores: Stores, worker_id: UUID, why: str, *only_if: ColumnElement[bool], lost: bool = True
+) -> bool:
     """Put a worker's machines offline, and settle as lost whatever was running there."""
     its_row, its_machines = worker.c.id == worker_id, machine.c.worker_id == worker_id
     with changing(stores) as change:
@@ -77,14 +92,16 @@ def retire(stores: Stores, worker_id: UUID, why: str, *only_if: ColumnElement[bo
         if not connection.scalar(select(worker.c.id).where(its_row, *only_if).with_for_update()):
             return False
         names = connection.scalars(select(machine.c.name).where(its_machines)).all()
+        if lost:
+            announce_machines(connection, MACHINE_LOST, its_machines, why)
         change.update_machines(
             its_machines, worker_id=None, offline_since=func.now(), draining=False
         )
         running = select(*run.c["id", "attempt", "target"]).where(run.c.machine.in_(names), RUNNING)
         for run_id, attempt, target in connection.execute(running).all():
             change.runs[target].append(run_id)
-            lost = {"outcome": "lost", "output": None, "code": "MachineLost", "message": why}
-            stores.postgres.call("end_attempt", connection, id=run_id, attempt=attempt, **lost)
+            end = {"outcome": "lost", "output": None, "code": "MachineLost", "message": why}
+            stores.postgres.call("end_attempt", connection, id=run_id, attempt=attempt, **end)
         jobs = JobChange(stores, connection)
         release_jobs_of(jobs, worker_id)
         jobs.settle()

@@ -6,6 +6,11 @@ from uuid import UUID
 from pydantic import BaseModel
 
 
+class Limit(BaseModel, frozen=True):
+    at_most: int
+    flows: tuple[str, ...]
+
+
 class Group(BaseModel, frozen=True):
     """`extended` is the setting, None for automatic; `extended_active` is what is in force."""
 
@@ -14,6 +19,8 @@ class Group(BaseModel, frozen=True):
     extended: bool | None
     extended_active: bool
     queue_timeout: float | None
+    quarantine_after: int | None
+    limits: dict[str, Limit]
     maintenance: bool
     machines: tuple[str, ...]
     owner: str
@@ -27,7 +34,9 @@ class Machine(BaseModel, frozen=True):
     online: bool
     draining: bool
     maintenance: bool
+    maintenance_reason: str | None
     ready: bool
+    app_version: str | None
     slots: int
     running: int
     labels: tuple[str, ...]

@@ -12,7 +12,7 @@ from runyard.errors import InvalidInput
 from runyard.flows.command import CommandFlow
 from runyard.flows.context import Context
 from runyard.flows.flow import Flow
-from runyard.flows.function import FunctionFlow
+from runyard.flows.function import FunctionFlow, RetryOn
 from runyard.handlers.handler import Handler, Step, Workflow
 from runyard.jobs.codes import (
     ASYNC_REQUEST,
@@ -22,7 +22,7 @@ from runyard.jobs.codes import (
     SYSTEM_EVENT,
     WORKFLOW,
 )
-from runyard.values import Count, checked, checked_name
+from runyard.values import Count, Name, checked, checked_name
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -39,7 +39,10 @@ class _JobOptions(_Options, total=False):
 
 
 class App:
-    def __init__(self) -> None:
+    """`version` is recorded on the machines that serve it, and on the runs that they start."""
+
+    def __init__(self, version: str | None = None) -> None:
+        self.version: str | None = checked("version", Name | None, version)
         self.flows: dict[str, Flow] = {}
         self.handlers: dict[str, Handler] = {}
         self.flow(simulate)
@@ -56,6 +59,7 @@ class App:
         timeout: float | None = None,
         retries: int = 0,
         requires: Iterable[str] = (),
+        retry_on: RetryOn = (),
     ) -> Callable[[_Function], _Function]: ...
 
     def flow(
@@ -67,13 +71,18 @@ class App:
         timeout: float | None = None,
         retries: int = 0,
         requires: Iterable[str] = (),
+        retry_on: RetryOn = (),
     ) -> _Function | Callable[[_Function], _Function]:
         """Declare a function as a flow. It takes a `Context`, then its inputs by keyword."""
 
         def declare(function: _Function) -> _Function:
             if not callable(function):
                 raise InvalidInput("To name a flow, write @app.flow(name=...).")
-            self._add(FunctionFlow(function, name or function.__name__, timeout, retries, requires))
+            self._add(
+                FunctionFlow(
+                    function, name or function.__name__, timeout, retries, requires, retry_on
+                )
+            )
             return function
 
         return declare if function is None else declare(function)
@@ -85,12 +94,13 @@ class App:
         *,
         cwd: str | Path | None = None,
         env: Mapping[str, str] | None = None,
+        secrets: Iterable[str] = (),
         timeout: float | None = None,
         retries: int = 0,
         requires: Iterable[str] = (),
     ) -> None:
         """Declare a program as a flow. Each `{name}` in an argument is replaced by that input."""
-        self._add(CommandFlow(name, command, cwd, env or {}, timeout, retries, requires))
+        self._add(CommandFlow(name, command, cwd, env or {}, secrets, timeout, retries, requires))
 
     @overload
     def job(self, function: _Function, /) -> _Function: ...

@@ -9,14 +9,17 @@ from typing import Any
 
 import orjson
 
-from runyard.errors import InvalidInput
+from runyard.errors import InvalidInput, RunyardError
 from runyard.flows.flow import Flow
 from runyard.processes.tree import ProcessTree, describe_exit
+from runyard.slots import masking
 from runyard.slots.attempt import Attempt, Result, failure
-from runyard.values import checked
+from runyard.slots.vault import variable_for
+from runyard.values import Names, checked
 
 _SUCCESS = Result("succeeded", b'{"exit_code":0}')
 _WITHHELD = ("RUNYARD_DATABASE_URL", "RUNYARD_REDIS_URL", "RUNYARD_FLOWER_PASSWORD")
+_FOLDER = "ctx.folder"
 _LAST_WORDS_BYTES = 500
 
 
@@ -27,6 +30,7 @@ class CommandFlow(Flow):
         command: Sequence[str | Path],
         cwd: str | Path | None,
         env: Mapping[str, str],
+        secrets: Iterable[str],
         timeout: float | None,
         retries: int,
         requires: Iterable[str],
@@ -37,28 +41,40 @@ class CommandFlow(Flow):
         self._command = [str(argument) for argument in command]
         self._cwd = None if cwd is None else str(cwd)
         self._env: dict[str, str] = checked(f"{name}: env", dict[str, str], env)
-        self._inputs = {field for argument in self._command for field in self._fields(argument)}
+        self._secrets = {variable_for(it): it for it in checked(f"{name}: secrets", Names, secrets)}
+        fields = (field for argument in self._command for field in self._fields(argument))
+        self._inputs = {field: None for field in fields if field != _FOLDER}
+
+    def inputs_schema(self) -> dict[str, Any]:
+        return {
+            "type": "object",
+            "properties": {name: {"type": "string"} for name in self._inputs},
+            "required": list(self._inputs),
+            "additionalProperties": False,
+        }
 
     def execute(self, attempt: Attempt) -> Result:
         try:
-            command = self._filled(orjson.loads(attempt.inputs))
+            texts = self._texts(orjson.loads(attempt.inputs))
         except InvalidInput as error:
             return failure(str(error), "refused")
         try:
-            tree = ProcessTree(
-                command, output=subprocess.PIPE, cwd=self._cwd, env=self._environment(attempt)
-            )
-        except OSError as error:
+            folder = str(attempt.ask("folder"))
+            command = [_filled(it, texts | {_FOLDER: folder}) for it in self._command]
+            env = self._environment(attempt, folder)
+            tree = ProcessTree(command, output=subprocess.PIPE, cwd=self._cwd, env=env)
+        except (OSError, RunyardError) as error:
             return failure(f"Cannot start {self._command[0]!r}: {error}")
         attempt.watch(tree)
-        last = b""
+        last = held = b""
         assert tree.output
         while data := tree.output.read(65_536):
             attempt.write(data)
-            last = (last + data)[-_LAST_WORDS_BYTES:]
+            shown, held = masking.everything.split(held + data)
+            last = (last + shown)[-_LAST_WORDS_BYTES:]
         if not (status := tree.wait()):
             return _SUCCESS
-        last_line = last.decode(errors="replace").strip().rpartition("\n")[2]
+        last_line = (last + held).decode(errors="replace").strip().rpartition("\n")[2]
         return failure(": ".join(filter(None, (f"It {describe_exit(status)}", last_line))))
 
     def _fields(self, argument: str) -> list[str]:
@@ -66,32 +82,43 @@ class CommandFlow(Flow):
             fields = [part[1:] for part in Formatter().parse(argument) if part[1] is not None]
         except ValueError:
             fields = [("", None, None)]
-        if any(not str(name).isidentifier() or spec or how for name, spec, how in fields):
+        if any(
+            not (name == _FOLDER or str(name).isidentifier()) or spec or how
+            for name, spec, how in fields
+        ):
             raise InvalidInput(
                 f"{self.name}: in {argument!r}, write an input as {{name}}, "
                 "and a literal brace as {{ or }}"
             )
         return [str(name) for name, _, _ in fields]
 
-    def _filled(self, inputs: dict[str, Any]) -> list[str]:
-        faults = [f"inputs.{name}: is missing" for name in sorted(self._inputs - inputs.keys())]
+    def _texts(self, inputs: dict[str, Any]) -> dict[str, str]:
+        faults = [
+            f"inputs.{name}: is missing" for name in sorted(self._inputs.keys() - inputs.keys())
+        ]
         faults += [f"inputs.{name}: is not expected" for name in inputs if name not in self._inputs]
         if faults:
             raise InvalidInput("; ".join(faults))
-        texts = {
+        return {
             name: value if isinstance(value, str) else orjson.dumps(value).decode()
             for name, value in inputs.items()
         }
-        return [argument.format_map(texts) for argument in self._command]
 
-    def _environment(self, attempt: Attempt) -> dict[str, str]:
+    def _environment(self, attempt: Attempt, folder: str) -> dict[str, str]:
         inherited = {
             name: text for name, text in os.environ.items() if name.upper() not in _WITHHELD
         }
         about_run = {
             "RUNYARD_RUN_ID": attempt.id,
             "RUNYARD_ATTEMPT": str(attempt.number),
+            "RUNYARD_FOLDER": folder,
             "RUNYARD_MACHINE": attempt.machine,
             "RUNYARD_RUN_AS": attempt.run_as or "",
         }
-        return inherited | about_run | self._env
+        secrets = {name: attempt.ask("secret", it) for name, it in self._secrets.items()}
+        return inherited | about_run | self._env | secrets
+
+
+def _filled(argument: str, texts: Mapping[str, str]) -> str:
+    parts = Formatter().parse(argument)
+    return "".join(plain + (texts[field] if field else "") for plain, field, _, _ in parts)

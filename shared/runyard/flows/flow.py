@@ -1,6 +1,7 @@
 """What every kind of flow declares."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from runyard.slots.attempt import Attempt, Result
 from runyard.values import Count, Names, Seconds, checked, checked_name
@@ -9,6 +10,8 @@ from runyard.values import Count, Names, Seconds, checked, checked_name
 class Flow:
     # The outcome of an attempt whose process died under it.
     crash_outcome = "failed"
+    # The only exceptions that its retries are for, if it names any.
+    retry_on: tuple[type[BaseException], ...] = ()
 
     def __init__(
         self, name: str, timeout: float | None, retries: int, requires: Iterable[str]
@@ -20,6 +23,10 @@ class Flow:
 
     def prepare(self) -> None:
         """Do, once its module is loaded, whatever would otherwise fail in the first run."""
+
+    def inputs_schema(self) -> dict[str, Any]:
+        """As JSON Schema."""
+        raise NotImplementedError
 
     def execute(self, attempt: Attempt) -> Result:
         """Never raises: whatever goes wrong is the attempt's result."""

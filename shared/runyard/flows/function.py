@@ -9,16 +9,20 @@ from functools import cached_property
 from types import SimpleNamespace
 from typing import Annotated, Any, NotRequired, get_type_hints
 
+import orjson
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
 from typing_extensions import TypedDict
 
 from runyard.errors import InvalidInput, Reject
 from runyard.flows.context import Context
 from runyard.flows.flow import Flow
+from runyard.slots import masking
 from runyard.slots.attempt import Attempt, Result, failure
-from runyard.values import MAX_NAME, escaped, problem_of, to_json
+from runyard.values import MAX_NAME, checked, escaped, problem_of, to_json
 
+RetryOn = type[BaseException] | Iterable[type[BaseException]]
 _MOST_DETAIL = 100_000
 _NO_OUTPUT = Result("succeeded")
 
@@ -33,8 +37,13 @@ class FunctionFlow(Flow):
         timeout: float | None,
         retries: int,
         requires: Iterable[str],
+        retry_on: RetryOn = (),
     ) -> None:
         super().__init__(name, timeout, retries, requires)
+        listed = retry_on if isinstance(retry_on, Iterable) else [retry_on]
+        self.retry_on = checked(f"{name}: retry_on", tuple[type[BaseException], ...], listed)
+        if self.retry_on and not retries:
+            raise InvalidInput(f"{name}: retry_on needs retries, which says how many")
         self._function = function
         parameters = list(inspect.signature(function).parameters.values())
         self._inputs = parameters[1:]
@@ -50,6 +59,9 @@ class FunctionFlow(Flow):
             cause = str(error).partition("\n")[0]
             raise InvalidInput(f"{self.name}: its annotations cannot be used: {cause}") from None
 
+    def inputs_schema(self) -> dict[str, Any]:
+        return self._adapter.json_schema(schema_generator=_LenientSchema)
+
     def execute(self, attempt: Attempt) -> Result:
         process = os.getpid()
         try:
@@ -60,6 +72,9 @@ class FunctionFlow(Flow):
             result = _crash(attempt, error)
         except BaseException as error:
             result = _crash(attempt, error)
+            if self.retry_on:
+                listed = isinstance(error, self.retry_on)
+                result = result._replace(outcome="transient" if listed else "unlisted")
         if os.getpid() != process:  # A fork of the flow must not go on as its slot.
             os._exit(result.outcome != "succeeded")
         return result
@@ -77,18 +92,29 @@ class FunctionFlow(Flow):
             if output is not None and inspect.isawaitable(output):
                 output = _await(output, attempt)
         except Reject as refusal:
-            return failure(str(refusal.message), "refused", escaped(str(refusal.code), MAX_NAME))
+            return failure(
+                str(refusal.message),
+                "refused",
+                escaped(masking.everything.text(str(refusal.code)), MAX_NAME),
+            )
         if context.saw_stop:
             return failure("It stopped early.")
         if output is None:
             return _NO_OUTPUT
         try:
-            return Result("succeeded", to_json("output", output))
+            encoded = to_json("output", output)
+            if mask := masking.by_flow.get(self.name):
+                encoded = orjson.dumps(mask.value(orjson.loads(encoded)))
+            return Result("succeeded", encoded)
         except InvalidInput as error:
             return failure(str(error))
 
     @cached_property
     def _validate(self) -> Callable[[str], dict[str, Any]]:
+        return self._adapter.validator.validate_json
+
+    @cached_property
+    def _adapter(self) -> TypeAdapter[Any]:
         named = [it for it in self._inputs if it.kind not in (it.VAR_KEYWORD, it.VAR_POSITIONAL)]
         annotations = {it.name: it.annotation for it in named if it.annotation is not it.empty}
         hints = get_type_hints(
@@ -100,7 +126,17 @@ class FunctionFlow(Flow):
         takes_any = any(it.kind == it.VAR_KEYWORD for it in self._inputs)
         config = ConfigDict(extra="allow" if takes_any else "forbid")
         shape: Any = TypedDict("Inputs", fields)  # type: ignore[misc]
-        return TypeAdapter(with_config(config)(shape)).validator.validate_json
+        return TypeAdapter(with_config(config)(shape))
+
+
+class _LenientSchema(GenerateJsonSchema):
+    """A type that JSON Schema cannot describe takes anything."""
+
+    def handle_invalid_for_json_schema(self, schema: Any, error_info: str) -> dict[str, Any]:
+        return {}
+
+    def emit_warning(self, kind: Any, detail: str) -> None:
+        pass
 
 
 def _is_context(parameter: inspect.Parameter) -> bool:
@@ -130,7 +166,7 @@ def _crash(attempt: Attempt, error: BaseException) -> Result:
     ):
         frames = frames.tb_next
     report = traceback.TracebackException(type(error), error, frames)
-    whole = "".join(report.format())
+    whole = masking.everything.text("".join(report.format()))
     attempt.write(whole.encode(errors="backslashreplace"))
     result = failure("".join(report.format_exception_only()).strip())
     return result._replace(detail=escaped(whole, _MOST_DETAIL))

@@ -5,6 +5,7 @@ from uuid import UUID
 
 from sqlalchemy import ColumnElement, Table, delete, func, select
 
+from runyard.access.models import Privilege
 from runyard.handlers.context import JobContext
 from runyard.jobs.changes import JobChange, change_jobs
 from runyard.jobs.entities import JOBS, RUNS
@@ -25,13 +26,16 @@ def bulk_delete(ctx: JobContext, filter: str, table: Literal["jobs", "runs"]) ->
     )
     while state["after"] != "end":
         state = ctx.record.patiently(lambda: change_jobs(ctx.client.stores, None, purge.next_batch))
+    policy, summary = ctx.client.policy, f"{state['deleted']:,} {table}: {filter}"
+    with ctx.client.stores.postgres.transaction() as connection:
+        policy.audit(connection, "bulk delete", "job", ctx.id, detail=summary)
     ctx.progress(f"Deleted {state['deleted']:,} {table}.")
     return {"deleted": state["deleted"]}
 
 
 class _Purge:
     def __init__(self, ctx: JobContext, tree: Filter, table: str) -> None:
-        self._ctx = ctx
+        self._ctx, policy = ctx, ctx.client.policy
         self._table: Table = job if table == "jobs" else run
         rows, parent = self._table.c, job.alias("parent")
         created = job.c.created_on if table == "jobs" else run.c.enqueued_on
@@ -43,6 +47,10 @@ class _Purge:
             & (created < ctx.record.patiently(lambda: ctx.client.jobs.get(ctx.id).started_on))
             & (rows.parent_id.is_(None) | func.coalesce(parent_ended.scalar_subquery(), True))
         )
+        if table == "jobs":
+            self._not_spared &= ctx.record.patiently(lambda: policy.jobs_open_to(Privilege.DELETE))
+        else:
+            ctx.record.patiently(lambda: policy.require_admin("delete runs"))
         matches = compile_filter(tree, JOBS if table == "jobs" else RUNS)
         self._finished = rows.completed_on.is_not(None) & matches
         self._unfinished: ColumnElement[bool] | None = None

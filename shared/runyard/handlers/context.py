@@ -3,11 +3,15 @@
 import logging
 import socket
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 from uuid import uuid4
 
+from runyard.errors import InvalidState
 from runyard.flows.context import Context, process_client
 from runyard.slots.attempt import Attempt, Result
+from runyard.slots.output import current_attempt
+from runyard.slots.vault import Vault
 
 if TYPE_CHECKING:
     from runyard.client import Client
@@ -23,7 +27,7 @@ class JobContext(Context):
 
     @cached_property
     def client(self) -> "Client":
-        return process_client().inside(depth=self._attempt.depth)
+        return self.record.patiently(lambda: process_client().for_job(self.id))
 
     @cached_property
     def saved(self) -> Any:
@@ -32,8 +36,9 @@ class JobContext(Context):
     def checkpoint(self, state: Any = None) -> None:
         self.saved = self.record.checkpoint(state)
 
-    def progress(self, message: str) -> None:
-        self.record.say(message)
+    def _report(self, message: str, done: float | None, total: float | None) -> None:
+        count = " of ".join(f"{it:,.15g}" for it in (done, total) if it is not None)
+        self.record.say(f"{message} ({count})" if message and count else message or count)
 
     def prepare(self) -> None:
         """Fetch data that is in a blob, and give up an occurrence that is too late."""
@@ -58,3 +63,18 @@ class StepContext(Context):
         self.client = client
         self.transaction = transaction
         self.log = logging.getLogger(f"runyard.step.{name}")
+
+    def secret(self, name: str) -> str:
+        if outer := current_attempt.get():
+            return Context(outer).secret(name)
+        return Vault(self.client.settings.secrets_folder).read(name)
+
+    @cached_property
+    def folder(self) -> Path:
+        raise InvalidState("A synchronous step is no job, so it has no attachments.")
+
+    def attach(self, file: str | Path, content: bytes | str | None = None) -> None:
+        _ = self.folder
+
+    def _report(self, message: str, done: float | None, total: float | None) -> None:
+        self.log.info("%s", message)

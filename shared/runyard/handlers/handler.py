@@ -24,6 +24,8 @@ _Cap = Annotated[int, Field(ge=1, lt=2**31)] | None
 class Handler(FunctionFlow):
     inputs_name = "data"
     crash_outcome = "lost"
+    # Of an asynchronous step: its message and its entity.
+    listens_for: tuple[str | None, str | None] = (None, None)
 
     def __init__(
         self,
@@ -100,6 +102,8 @@ class Step(Handler):
         self.rank: int = checked(f"{self.name}: rank", int, rank)
         self._message = checked(f"{self.name}: message", Name, message).casefold()
         self._entity = (checked(f"{self.name}: entity", Name | None, entity) or "").casefold()
+        if self.mode == "async":
+            self.listens_for = self._message, self._entity
         try:
             inspect.signature(function).bind(None, None)
         except TypeError:

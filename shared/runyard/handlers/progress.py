@@ -43,7 +43,7 @@ class Progress:
         if not attempt.inputs:
             job_id = UUID(attempt.id)
             attempt.inputs = self.patiently(
-                lambda: reading.data_text(self._stores.postgres, job_id)
+                lambda: reading.data_text(self._stores.postgres, ~job.c.deleted, job_id)
             )
 
     def saved(self) -> Any:

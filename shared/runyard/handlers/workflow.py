@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
-from itertools import groupby
 from typing import Annotated, Any, NoReturn, TypeVar, overload
 
 import orjson
@@ -21,7 +20,7 @@ from runyard.jobs.models import Job
 from runyard.jobs.series import now_in
 from runyard.jobs.wake import wake_workers
 from runyard.queues.entries import among
-from runyard.queues.queue import Queue
+from runyard.queues.queue import sync_queues
 from runyard.runs import reading as run_reading
 from runyard.runs.models import Run
 from runyard.slots.attempt import Result
@@ -35,6 +34,7 @@ _Pause = Annotated[timedelta, Field(ge=timedelta(0), le=timedelta(days=3650))]
 
 class WorkflowContext(JobContext):
     _unrecorded: str | None = None
+    _within: str | None = None
 
     def submit(self, flow: str, inputs: Mapping[str, Any] | None = None, **options: Any) -> Run:
         """As `runs.submit`, once however often it is replayed."""
@@ -86,11 +86,14 @@ class WorkflowContext(JobContext):
         if self._journal.replaying:
             return self._step(call, None, lambda _: None)
         self._stop_if_interrupted()
+        self._within = call
         try:
             result = orjson.Fragment(to_json("result", function(*arguments, **options)))
         except Exception:
             self._unrecorded = call
             raise
+        finally:
+            self._within = None
         return self._step(call, None, lambda _: result, done=True)
 
     def stage(self, name: str) -> None:
@@ -117,6 +120,11 @@ class WorkflowContext(JobContext):
     def _stop_if_interrupted(self) -> None:
         if self.interruption:
             self.interrupt(self.interruption)
+        if self._within:
+            raise InvalidState(
+                f"A replay skips the function in {self._within}, so that must not submit, wait or "
+                "sleep through ctx. Those calls are made once anyway: move them out of it."
+            )
         if self._unrecorded:
             raise InvalidState(
                 f"The flow went on after {self._unrecorded} had raised, which a replay could not "
@@ -128,19 +136,28 @@ class WorkflowContext(JobContext):
 
     def _submit(self, call: str, rows: list[Mapping[str, Any]]) -> list[Run]:
         fresh, stores = not self._journal.replaying, self.client.stores
-        stored = self._step(call, rows, lambda it: self._inside(it).runs.submit_many(rows))
+
+        def submit(connection: Connection) -> list[Run]:
+            runs = self._inside(connection).runs
+            return runs.submit_many(rows) if call == "submit_many" else [runs.submit(**rows[0])]
+
+        stored = self._step(call, rows, submit)
         runs = [Run.model_validate(row) for row in stored]
         if fresh:
-            for target, some in groupby(sorted(runs, key=_target), _target):
-                stores.redis.attempt(Queue(stores, target).sync_runs, [it.id for it in some])
+            sync_queues(stores, runs)
         return runs
 
     def _enqueue(self, call: str, rows: list[Mapping[str, Any]]) -> list[Job]:
-        fresh = not self._journal.replaying
-        stored = self._step(call, rows, lambda it: self._inside(it).jobs.enqueue_many(rows))
+        fresh, stores = not self._journal.replaying, self.client.stores
+
+        def enqueue(connection: Connection) -> list[Job]:
+            jobs = self._inside(connection).jobs
+            return jobs.enqueue_many(rows) if call == "enqueue_many" else [jobs.enqueue(**rows[0])]
+
+        stored = self._step(call, rows, enqueue)
         jobs = [Job.model_validate(row) for row in stored]
         if fresh:
-            wake_workers(self.client.stores, min((it.sequence for it in jobs), default=None))
+            wake_workers(stores, min((it.sequence for it in jobs), default=None))
         return jobs
 
     def _ended(self, connection: Connection, children: Sequence[Run | Job]) -> list[Run | Job]:
@@ -166,10 +183,6 @@ class WorkflowContext(JobContext):
 
     def _suspend(self, child_id: object, until: str | None) -> NoReturn:
         self.interrupt(Result("waiting", orjson.dumps([child_id, until])))
-
-
-def _target(submitted: Run) -> str:
-    return submitted.target
 
 
 def _succeeded(child: Run | Job) -> bool:

@@ -4,12 +4,16 @@ import builtins
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
-from pydantic import AwareDatetime
+import orjson
+from sqlalchemy import select
 
+from runyard.access.models import Privilege
+from runyard.access.policy import Condition, Policy
 from runyard.caller import Caller
+from runyard.errors import Changed, InvalidInput, NotFound
 from runyard.jobs import reading, steering
 from runyard.jobs.changes import JobChange, change_jobs
 from runyard.jobs.codes import BULK_DELETE, RESERVED_PREFIX
@@ -24,11 +28,13 @@ from runyard.jobs.requests import checked_row, row_for
 from runyard.jobs.transitions import Action
 from runyard.query.compile import compile_filter
 from runyard.query.parse import parse_filter
-from runyard.stores import logs, lookup
+from runyard.queues.entries import among
+from runyard.stores import attachments, logs, lookup
+from runyard.stores.attachments import Attachment
 from runyard.stores.connect import Stores
 from runyard.stores.enlisting import Transaction
 from runyard.stores.job_tables import job
-from runyard.values import Count, Name, checked, checked_name, checked_rows
+from runyard.values import Count, Moment, Name, checked, checked_name, checked_rows
 
 
 class Jobs:
@@ -37,6 +43,7 @@ class Jobs:
     def __init__(self, stores: Stores, caller: Caller) -> None:
         self._stores = stores
         self._caller = caller
+        self._policy = Policy(stores, caller)
 
     def enqueue(
         self,
@@ -63,6 +70,7 @@ class Jobs:
             "key": key,
         }
         row = checked_row(self._caller, arguments)
+        self._policy.require_shared([name])
         return enqueue(self._stores, self._caller, [row], transaction, bulk=False)[0]
 
     def enqueue_many(
@@ -70,6 +78,7 @@ class Jobs:
     ) -> list[Job]:
         """Enqueue in this order, all or none. Each is a dict of the arguments of `enqueue`."""
         rows = checked_rows("jobs", jobs, partial(checked_row, self._caller))
+        self._policy.require_shared(row["handler"] for row in rows)
         return enqueue(self._stores, self._caller, rows, transaction, bulk=True)
 
     def bulk_delete(
@@ -84,10 +93,14 @@ class Jobs:
     ) -> Job:
         """Start a job that deletes the finished jobs or runs that match. It outputs the count."""
         table = checked("table", Literal["jobs", "runs"], table)
+        if table == "runs":
+            self._policy.require_admin("delete runs")
+        if timezone and not recurrence:
+            raise InvalidInput("timezone: needs a recurrence")
         compile_filter(
             parse_filter(checked("filter", str, filter)), JOBS if table == "jobs" else RUNS
         )
-        start = checked("start", AwareDatetime | None, start)
+        start = checked("start", Moment | None, start)
         row = row_for(
             self._caller,
             f"{RESERVED_PREFIX}bulk_delete",
@@ -102,38 +115,46 @@ class Jobs:
         return enqueue(self._stores, self._caller, [row], None, bulk=False)[0]
 
     def get(self, id: JobRef) -> Job:
-        return reading.get(self._stores.postgres, id_of(id))
+        return reading.job_of(self._row(id, *reading.COLUMNS))
 
     def find(self, part: str) -> UUID:
         """The id of the one job whose id starts or ends with this text."""
-        return lookup.find(self._stores.postgres, "job", job.c.id, part, reading.VISIBLE)
+        return lookup.find(self._stores.postgres, "job", job.c.id, part, self._visible)
 
     def data(self, id: JobRef) -> dict[str, Any]:
         """The job's data, whether it is in the row or in a blob."""
-        return reading.data(self._stores.postgres, id_of(id))
+        return dict(
+            orjson.loads(reading.data_text(self._stores.postgres, self._visible, id_of(id)))
+        )
 
     def logs(self, id: JobRef) -> str:
-        found = reading.row_of(self._stores.postgres, id_of(id), job.c.attempt)
-        return logs.read(self._stores.postgres, id_of(id), found.attempt)
+        return logs.read(self._stores.postgres, *self._row(id, job.c.id, job.c.attempt))
+
+    def attachments(self, id: JobRef) -> builtins.list[Attachment]:
+        return attachments.listed(self._stores.postgres, *self._row(id, job.c.id))
+
+    def attachment(self, id: JobRef, name: str | UUID) -> bytes:
+        return attachments.read(self._stores.postgres, self._row(id, job.c.id)[0], name)
 
     def wait(self, id: JobRef, timeout: float | None = None) -> Job:
         """The job once it has ended, however it did. Raises `TimeoutError` if it has not."""
-        postgres, job_id = self._stores.postgres, id_of(id)
-        ended = partial(reading.row_of, postgres, job_id, job.c.completed_on)
-        lookup.wait(f"Job {job_id}", lambda: ended()[0], timeout)
-        return self.get(job_id)
+        lookup.wait(f"Job {id_of(id)}", lambda: self._row(id, job.c.completed_on)[0], timeout)
+        return self.get(id)
 
     def explain(self, id: JobRef) -> JobExplanation:
-        return explain(self._stores.postgres, id_of(id))
+        return explain(self._stores.postgres, self._visible, id_of(id))
 
     def diagnose(self, name: str) -> builtins.list[dict[str, Any]]:
-        return diagnose(self._stores.postgres, checked_name("name", name))
+        return diagnose(self._stores.postgres, self._visible, checked_name("name", name))
 
     def cancel(self, id: JobRef, *, children: bool = False) -> Job:
         """With `children`, also every unfinished run and job under a parent flow."""
         if not children:
             return self._act(id, Action.CANCEL)
-        cancel_family(self._stores, self._caller.user, self.get(id).id)
+        grants, parent = self._policy.grants, self.get(id)
+        owns = grants.admin or parent.owner_id in grants.principals
+        self._policy.require(owns, "cancel this parent flow", "its owner and admins")
+        cancel_family(self._stores, self._policy, parent.id)
         return self.get(id)
 
     def pause(self, id: JobRef) -> Job:
@@ -144,12 +165,20 @@ class Jobs:
         return self._act(id, Action.RESUME)
 
     def postpone(self, id: JobRef, until: datetime) -> Job:
-        return self._act(id, Action.POSTPONE, checked("until", AwareDatetime, until))
+        return self._act(id, Action.POSTPONE, checked("until", Moment, until))
 
-    def update(self, id: JobRef, /, **columns: Any) -> Job:
-        """Write `state_code`, `status_code` or `postpone_until`, as the actions would."""
-        wanted = steering.checked_columns(columns)
-        return self._change(id, lambda change, job_id: steering.update(change, job_id, wanted))
+    def update(
+        self, id: JobRef, /, *, if_modified_on: datetime | None = None, **columns: Any
+    ) -> Job:
+        """Write `state_code`, `status_code` or `postpone_until`, as the actions would.
+
+        With `if_modified_on`, raises `Changed` unless that is still the job's `modified_on`.
+        """
+        return self._change("update", {id_of(id): _updating(columns)}, if_modified_on)[0]
+
+    def update_many(self, columns: Mapping[Any, Mapping[str, Any]]) -> builtins.list[Job]:
+        """As `update`, for each id. All or none."""
+        return self._change("update", {id_of(id): _updating(it) for id, it in columns.items()})
 
     def set_recurrence(
         self,
@@ -162,31 +191,53 @@ class Jobs:
         """Change the rule of a series, given its unfinished occurrence."""
         rule = (
             checked_name("recurrence", recurrence),
-            checked("start", AwareDatetime | None, start),
+            checked("start", Moment | None, start),
             checked("timezone", Name | None, timezone),
         )
-        return self._change(
-            id, lambda change, job_id: steering.set_recurrence(change, job_id, *rule)
-        )
+        step = _Step(lambda change, row: steering.set_recurrence(change, row, *rule), recurrence)
+        return self._change("set recurrence", {id_of(id): step})[0]
 
-    def delete(self, id: JobRef) -> None:
+    def delete(self, id: JobRef, *, if_modified_on: datetime | None = None) -> None:
         """Delete a job in any state, with its blobs and log. A running handler is stopped."""
-        job_id = id_of(id)
-        change_jobs(self._stores, self._caller.user, lambda it: it.delete(it.lock(job_id)))
+        self._change("delete", {id_of(id): _Step(JobChange.delete)}, if_modified_on)
 
     def _act(self, id: JobRef, action: Action, until: datetime | None = None) -> Job:
-        return self._change(
-            id, lambda change, job_id: change.act(change.lock(job_id), action, until)
+        step = _Step(lambda change, row: change.act(row, action, until), until or "")
+        return self._change(action, {id_of(id): step})[0]
+
+    def _change(
+        self, action: str, steps: dict[UUID, "_Step"], if_modified_on: datetime | None = None
+    ) -> builtins.list[Job]:
+        """Take a step on each job, in one transaction, if the caller may."""
+        policy, privilege = (
+            self._policy,
+            Privilege.DELETE if action == "delete" else Privilege.WRITE,
         )
+        visible, permitted = self._visible, policy.jobs_open_to(privilege)
 
-    def _change(self, id: JobRef, action: Callable[[JobChange, UUID], None]) -> Job:
-        job_id = id_of(id)
+        def work(change: JobChange) -> builtins.list[Job]:
+            connection, named = change.connection, among(steps, job.c.id)
+            rows = {row.id: row for row in change.lock_all(named, visible)}
+            allowed = set(connection.scalars(select(job.c.id).where(named, permitted)))
+            for job_id, step in steps.items():
+                if job_id not in rows:
+                    raise NotFound(f"There is no job {job_id}.")
+                who = f"those whose {privilege} privilege covers it"
+                policy.require(job_id in allowed, f"{action} this job", who)
+                if if_modified_on not in (None, rows[job_id].modified_on):
+                    raise Changed(f"Job {job_id} has changed since it was read.")
+                step.take(change, rows[job_id])
+                policy.audit(connection, action, "job", job_id, detail=step.detail)
+            return [reading.get_within(connection, it) for it in steps if action != "delete"]
 
-        def work(change: JobChange) -> Job:
-            action(change, job_id)
-            return reading.get_within(change.connection, job_id)
+        return change_jobs(self._stores, policy.user, work)
 
-        return change_jobs(self._stores, self._caller.user, work)
+    @property
+    def _visible(self) -> Condition:
+        return self._policy.visible(job)
+
+    def _row(self, id: JobRef, *columns: Any) -> Any:
+        return reading.row_of(self._stores.postgres, self._visible, id_of(id), *columns)
 
     def list(
         self,
@@ -204,4 +255,17 @@ class Jobs:
         if parent is not None:
             wanted.append(job.c.parent_id == id_of(parent))
         limit, offset = checked("limit", Count, limit), checked("offset", Count, offset)
-        return reading.search(self._stores.postgres, wanted, limit, offset)
+        return reading.search(self._stores.postgres, [self._visible, *wanted], limit, offset)
+
+
+class _Step(NamedTuple):
+    """A change to one locked job, and what the audit trail says of it."""
+
+    take: Callable[[JobChange, Any], None]
+    detail: object = ""
+
+
+def _updating(columns: Mapping[str, Any]) -> _Step:
+    wanted = steering.checked_columns(columns)
+    detail = ", ".join(f"{name}: {value}" for name, value in wanted.items())
+    return _Step(lambda change, row: steering.update(change, row, wanted), detail)

@@ -7,13 +7,14 @@ from uuid import UUID
 
 from sqlalchemy import ColumnElement, Connection, delete, func, select, update
 
-from runyard.errors import NotFound, Unavailable
+from runyard.errors import Unavailable
 from runyard.jobs import series, transitions
 from runyard.jobs.codes import JobError, StateCode, StatusCode
 from runyard.jobs.transitions import Action
 from runyard.jobs.wake import CHECK_STOPS, wake_workers
+from runyard.stores.access_tables import system_user
 from runyard.stores.connect import Stores
-from runyard.stores.job_tables import job, system_user
+from runyard.stores.job_tables import job
 from runyard.stores.postgres import Rows, is_deadlock
 
 _T = TypeVar("_T")
@@ -38,11 +39,6 @@ class JobChange:
     def lock_all(self, *conditions: ColumnElement[bool]) -> Rows:
         statement = _LOCKED.where(*conditions).order_by(job.c.id).with_for_update(key_share=True)
         return self.connection.execute(statement).all()
-
-    def lock(self, job_id: UUID) -> Any:
-        for row in self.lock_all(job.c.id == job_id, ~job.c.deleted):
-            return row
-        raise NotFound(f"There is no job {job_id}.")
 
     def act(self, row: Any, action: Action, until: datetime | None = None) -> None:
         status = transitions.after(action, StatusCode(row.status_code), row.operation_type)

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from sqlalchemy import Select, desc, func, select
+from sqlalchemy import ColumnElement, Select, desc, func, select
 
 from runyard.errors import missing
 from runyard.jobs.codes import WORKFLOW, StateCode
-from runyard.jobs.reading import VISIBLE
 from runyard.stores.job_tables import file_attachment, job
 from runyard.stores.postgres import Postgres
 
@@ -15,7 +14,7 @@ _Query = Select[*tuple[Any, ...]]
 
 def _counted(*keys: str) -> _Query:
     columns = [job.c[key].label(key) for key in keys]
-    counted = select(*columns, func.count().label("count")).select_from(job).where(VISIBLE)
+    counted = select(*columns, func.count().label("count")).select_from(job)
     return counted.group_by(*columns).order_by(desc("count"), *columns)
 
 
@@ -41,7 +40,7 @@ QUERIES: dict[str, _Query] = {
 }
 
 
-def diagnose(postgres: Postgres, name: str) -> list[dict[str, Any]]:
+def diagnose(postgres: Postgres, visible: ColumnElement[bool], name: str) -> list[dict[str, Any]]:
     if (query := QUERIES.get(name.lower().replace("_", "-"))) is None:
         raise missing("diagnostic query", name, QUERIES, f"There is {', '.join(QUERIES)}.")
-    return [row._asdict() for row in postgres.rows(query)]
+    return [row._asdict() for row in postgres.rows(query.where(visible))]

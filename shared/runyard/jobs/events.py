@@ -8,13 +8,14 @@ from uuid import UUID
 import orjson
 from sqlalchemy import Connection
 
+from runyard.access.policy import Policy
 from runyard.caller import Caller
 from runyard.errors import InvalidInput
 from runyard.flows.app import App
 from runyard.jobs.codes import SYSTEM_EVENT
 from runyard.jobs.enqueue import enqueue
 from runyard.jobs.models import Event, Job
-from runyard.jobs.requests import next_depth, row_for
+from runyard.jobs.requests import Row, next_depth, row_for
 from runyard.jobs.wake import wake_workers
 from runyard.stores.connect import Stores
 from runyard.stores.enlisting import Transaction, enlisted
@@ -58,6 +59,8 @@ class Events:
             published_by=self._caller.user,
             published_on=datetime.now(UTC),
         )
+        steps = self._app.steps_for(event.message, event.entity)
+        Policy(self._stores, self._caller).require_shared(step.name for step in steps)
         try:
             return self._publish(self._app, event, self._caller.joining(transaction))
         except _StepRaised as carrier:
@@ -84,14 +87,10 @@ class Events:
                 step.call_now(client, connection, event)
         except Exception as error:
             raise _StepRaised(error) from None
-        columns = {
-            "operation_type": SYSTEM_EVENT,
-            "message_name": event.message,
-            "entity": event.entity,
-            "regarding": event.regarding,
-        }
-        data = {"event": dict(event)}
-        rows = [
-            row_for(self._caller, it.name, data, **columns) for it in steps if it.mode == "async"
-        ]
+        rows = [step_row(self._caller, it.name, event) for it in steps if it.mode == "async"]
         return enqueue(self._stores, self._caller, rows, connection, bulk=False)
+
+
+def step_row(caller: Caller, step: str, event: Event) -> Row:
+    about = {"message_name": event.message, "entity": event.entity, "regarding": event.regarding}
+    return row_for(caller, step, {"event": dict(event)}, operation_type=SYSTEM_EVENT, **about)

@@ -6,7 +6,7 @@ from typing import Any
 from uuid import UUID
 
 from pydantic import BaseModel
-from sqlalchemy import exists, func, select
+from sqlalchemy import ColumnElement, exists, func, select
 
 from runyard.jobs import reading
 from runyard.jobs.codes import JobError, StateCode, StatusCode
@@ -37,9 +37,9 @@ class JobExplanation(BaseModel, frozen=True):
     until: datetime | None = None
 
 
-def explain(postgres: Postgres, job_id: UUID) -> JobExplanation:
+def explain(postgres: Postgres, visible: ColumnElement[bool], job_id: UUID) -> JobExplanation:
     columns = (it.label(it.key) for it in job.c if it.key not in ("data", "saved", "output"))
-    row = reading.row_of(postgres, job_id, *columns)
+    row = reading.row_of(postgres, visible, job_id, *columns)
     reason, message, blocker = _why(postgres, row)
     until = row.postpone_until
     return JobExplanation(

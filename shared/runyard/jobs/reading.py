@@ -3,7 +3,6 @@
 from typing import Any
 from uuid import UUID
 
-import orjson
 from sqlalchemy import ColumnElement, Connection, Text, cast, func, select
 
 from runyard.errors import NotFound
@@ -13,7 +12,6 @@ from runyard.stores.postgres import Postgres
 from runyard.values import checked
 
 COLUMNS = [job.c[name].label(name) for name in Job.model_fields]
-VISIBLE = ~job.c.deleted
 
 
 def id_of(ref: JobRef) -> UUID:
@@ -25,14 +23,10 @@ def job_of(row: Any) -> Job:
     return Job.model_validate(row._asdict())
 
 
-def row_of(postgres: Postgres, job_id: UUID, *columns: Any) -> Any:
-    for row in postgres.rows(select(*columns).where(job.c.id == job_id, VISIBLE)):
+def row_of(postgres: Postgres, visible: ColumnElement[bool], job_id: UUID, *columns: Any) -> Any:
+    for row in postgres.rows(select(*columns).where(job.c.id == job_id, visible)):
         return row
     raise NotFound(f"There is no job {job_id}. It may have been deleted, also by `auto_delete`.")
-
-
-def get(postgres: Postgres, job_id: UUID) -> Job:
-    return job_of(row_of(postgres, job_id, *COLUMNS))
 
 
 def get_within(connection: Connection, job_id: UUID) -> Job:
@@ -42,15 +36,11 @@ def get_within(connection: Connection, job_id: UUID) -> Job:
 def search(
     postgres: Postgres, wanted: list[ColumnElement[bool]], limit: int, offset: int
 ) -> list[Job]:
-    newest_first = select(*COLUMNS).where(VISIBLE, *wanted).order_by(job.c.id.desc())
+    newest_first = select(*COLUMNS).where(*wanted).order_by(job.c.id.desc())
     return [job_of(row) for row in postgres.rows(newest_first.limit(limit).offset(offset))]
 
 
-def data_text(postgres: Postgres, job_id: UUID) -> str:
+def data_text(postgres: Postgres, visible: ColumnElement[bool], job_id: UUID) -> str:
     blob = select(func.convert_from(file_attachment.c.content, "UTF8"))
     filed = blob.where(file_attachment.c.id == job.c.data_blob_id).scalar_subquery()
-    return str(row_of(postgres, job_id, func.coalesce(cast(job.c.data, Text), filed))[0])
-
-
-def data(postgres: Postgres, job_id: UUID) -> dict[str, Any]:
-    return dict(orjson.loads(data_text(postgres, job_id)))
+    return str(row_of(postgres, visible, job_id, func.coalesce(cast(job.c.data, Text), filed))[0])

@@ -6,13 +6,13 @@ from hashlib import sha256
 from typing import Any, NotRequired
 
 import orjson
-from pydantic import AwareDatetime, ConfigDict, TypeAdapter, with_config
+from pydantic import ConfigDict, TypeAdapter, with_config
 from typing_extensions import TypedDict
 
 from runyard.caller import Caller
 from runyard.errors import InvalidInput, InvalidState
 from runyard.jobs.codes import RESERVED_PREFIX, ZONE_CODES, extension_id
-from runyard.values import MAX_DATA_BYTES, Name, to_json_object, validated
+from runyard.values import MAX_DATA_BYTES, Moment, Name, to_json_object, validated
 
 MAX_DEPTH = 8
 
@@ -24,9 +24,9 @@ class _Arguments(TypedDict):
     name: Name
     data: NotRequired[Any]
     dependency_token: NotRequired[Name | None]
-    postpone_until: NotRequired[AwareDatetime | None]
+    postpone_until: NotRequired[Moment | None]
     recurrence: NotRequired[Name | None]
-    start: NotRequired[AwareDatetime | None]
+    start: NotRequired[Moment | None]
     timezone: NotRequired[Name | None]
     key: NotRequired[Name | None]
 
@@ -61,6 +61,8 @@ def row_for(caller: Caller, handler: str, data: Any = None, **columns: Any) -> R
     }
     if caller.parent_id:
         row["parent_id"] = caller.parent_id
+    if caller.team:
+        row["team"] = caller.team
     if columns.get("key"):
         row["digest"] = digest_of(encoded)
     return row | columns

@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 from typing import Any
 
 import orjson
-from pydantic import AwareDatetime
 from sqlalchemy import Connection, func, select, update
 
+from runyard.access.policy import Policy
 from runyard.caller import Caller
 from runyard.errors import InvalidInput, InvalidState, NotFound, missing
 from runyard.fleet.changes import require_group
@@ -23,7 +23,7 @@ from runyard.runs.submit import require_flow
 from runyard.stores.connect import Stores
 from runyard.stores.job_tables import job
 from runyard.stores.job_tables import series as table
-from runyard.values import Name, Seconds, checked, checked_name
+from runyard.values import Moment, Name, Seconds, checked, checked_name
 
 SCHEDULED_RUN = f"{RESERVED_PREFIX}scheduled_run"
 _SHOWN_TIMES = 5
@@ -35,6 +35,7 @@ class Schedules:
     def __init__(self, stores: Stores, caller: Caller) -> None:
         self._stores = stores
         self._caller = caller
+        self._policy = Policy(stores, caller)
 
     def set(
         self,
@@ -53,6 +54,7 @@ class Schedules:
 
         Setting it again keeps its pause, and unless the rule has changed, its next time.
         """
+        self._policy.require_admin("set a schedule")
         if checked_name("name", name).startswith(RESERVED_PREFIX):
             raise InvalidInput(f"name: schedules named {RESERVED_PREFIX}* are Runyard's own")
         if isinstance(catch_up_within, timedelta):
@@ -60,15 +62,21 @@ class Schedules:
         row = self._template(job, data, flow, run) | {
             "name": name,
             "recurrence": checked_name("recurrence", recurrence),
-            "start": checked("start", AwareDatetime | None, start),
+            "start": checked("start", Moment | None, start),
             "timezone": checked("timezone", Name | None, timezone),
         }
         within = checked("catch_up_within", Seconds | None, catch_up_within)
         user = self._caller.user
-        change_jobs(self._stores, user, lambda it: set_schedule(it, user, name, dict(row), within))
+
+        def work(change: JobChange) -> None:
+            set_schedule(change, user, name, dict(row), within)
+            self._policy.audit(change.connection, "set", "schedule", name, detail=recurrence)
+
+        change_jobs(self._stores, user, work)
         return self.get(name)
 
     def get(self, name: str) -> Schedule:
+        self._policy.require_reader("see schedules")
         for row in self._stores.postgres.rows(
             _USERS.where(table.c.name == checked_name("name", name))
         ):
@@ -77,19 +85,21 @@ class Schedules:
 
     def pause(self, name: str, until: datetime | None = None) -> Schedule:
         """Start nothing until then, or until it is resumed. A running occurrence goes on."""
-        until = checked("until", AwareDatetime | None, until)
-        return self._set_columns(name, lambda *_: {"paused": until is None, "paused_until": until})
+        until = checked("until", Moment | None, until)
+        return self._set_columns(
+            name, "pause", lambda *_: {"paused": until is None, "paused_until": until}
+        )
 
     def resume(self, name: str) -> Schedule:
         """Go on from the next time. Those that passed during the pause are left out."""
-        return self._set_columns(name, lambda *_: {"paused": False, "paused_until": None})
+        return self._set_columns(name, "resume", lambda *_: {"paused": False, "paused_until": None})
 
     def skip_next(self, name: str) -> Schedule:
         def skip(found: Any, now: datetime, started: bool) -> Row:
             upcoming = series.required_time(found, now) if started else found["due_on"]
             return {"skip_through": max(upcoming, now)}
 
-        return self._set_columns(name, skip)
+        return self._set_columns(name, "skip next", skip)
 
     def run_now(self, name: str) -> Job:
         """Start an extra occurrence, even of a paused schedule."""
@@ -103,7 +113,7 @@ class Schedules:
             change.set_status(row, StatusCode.WAITING_FOR_RESOURCES)
             return reading.get_within(change.connection, row.id)
 
-        started: Job = self._change(name, run)
+        started: Job = self._change(name, "run now", run)
         return started
 
     def delete(self, name: str) -> None:
@@ -112,7 +122,7 @@ class Schedules:
         def remove(change: JobChange, row: Any, found: Any) -> None:
             series.end(change.connection, row.id) if row.attempt else change.delete(row)
 
-        self._change(name, remove)
+        self._change(name, "delete", remove)
 
     def _template(self, job: str | None, data: Any, flow: str | None, run: Row) -> Row:
         if (job is None) == (flow is None):
@@ -126,12 +136,14 @@ class Schedules:
         request = checked_request(run | {"flow": flow})
         require_group(self._stores.postgres, request["target"], "target")
         if request.get("check", True):
-            require_flow(self._stores.postgres, request["flow"], request["target"])
+            require_flow(self._stores, self._caller, request["flow"], request["target"])
         del request["account"]
         data = {"run": orjson.loads(orjson.dumps(request))}
         return row_for(self._caller, SCHEDULED_RUN, data, operation_type=WORKFLOW)
 
-    def _set_columns(self, name: str, columns: Callable[[Any, datetime, bool], Row]) -> Schedule:
+    def _set_columns(
+        self, name: str, called: str, columns: Callable[[Any, datetime, bool], Row]
+    ) -> Schedule:
         def apply(change: JobChange, row: Any, found: Any) -> None:
             connection = change.connection
             now = series.now_in(connection)
@@ -145,15 +157,17 @@ class Schedules:
                 changed = {**found, **values}
                 series.retime(connection, changed, series.required_time(changed, after))
 
-        self._change(name, apply)
+        self._change(name, called, apply)
         return self.get(name)
 
-    def _change(self, name: str, action: Callable[[JobChange, Any, Any], Any]) -> Any:
+    def _change(self, name: str, called: str, action: Callable[[JobChange, Any, Any], Any]) -> Any:
         def work(change: JobChange) -> Any:
             if name.startswith(RESERVED_PREFIX) or not (held := _locked(change, name)):
                 raise self._missing(name)
+            self._policy.audit(change.connection, called, "schedule", name)
             return action(change, *held)
 
+        self._policy.require_admin("change a schedule")
         name = checked_name("name", name)
         return change_jobs(self._stores, self._caller.user, work)
 
@@ -161,6 +175,7 @@ class Schedules:
         return missing("schedule", name, (it.name for it in self.list()), "Create it with `set`.")
 
     def list(self) -> list[Schedule]:
+        self._policy.require_reader("see schedules")
         return [_described(row._mapping) for row in self._stores.postgres.rows(_USERS)]
 
 

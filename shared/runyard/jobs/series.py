@@ -52,7 +52,10 @@ def plan(connection: Connection, owner: str, row: Row, **settings: Any) -> Row:
 
 
 def template_of(row: Row) -> Any:
-    kept = ("handler", "name", "extension", "operation_type", "depth", "message_name", "data")
+    kept = (
+        *("handler", "name", "extension", "operation_type", "depth", "message_name", "data"),
+        *("parent_id", "team"),
+    )
     return as_json({column: row[column] for column in kept if column in row})
 
 

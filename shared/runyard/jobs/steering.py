@@ -1,10 +1,9 @@
 """An operator's changes to a job that go beyond one action."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
-from uuid import UUID
 
-from pydantic import AwareDatetime
 from sqlalchemy import select
 
 from runyard.errors import InvalidInput, InvalidState
@@ -13,12 +12,12 @@ from runyard.jobs.changes import JobChange
 from runyard.jobs.codes import PLATFORM_TYPES, StateCode, StatusCode
 from runyard.jobs.transitions import Action
 from runyard.stores import job_tables
-from runyard.values import checked, escaped
+from runyard.values import Moment, checked, escaped
 
 _WRITABLE = {
     "state_code": StateCode,
     "status_code": StatusCode,
-    "postpone_until": AwareDatetime | None,
+    "postpone_until": Moment | None,
 }
 _BY_STATUS = {
     StatusCode.WAITING_FOR_RESOURCES: Action.RESUME,
@@ -35,7 +34,7 @@ _BY_STATE = {
 }
 
 
-def checked_columns(given: dict[str, Any]) -> dict[str, Any]:
+def checked_columns(given: Mapping[str, Any]) -> dict[str, Any]:
     """Takes Dataverse's spelling of the three names too."""
     names = {name.replace("_", ""): name for name in _WRITABLE}
     columns = {}
@@ -51,9 +50,9 @@ def checked_columns(given: dict[str, Any]) -> dict[str, Any]:
     return columns
 
 
-def update(change: JobChange, job_id: UUID, columns: dict[str, Any]) -> None:
+def update(change: JobChange, row: Any, columns: dict[str, Any]) -> None:
     """Take the action that new values for the writable columns stand for."""
-    row, until = change.lock(job_id), columns.get("postpone_until")
+    until = columns.get("postpone_until")
     status = columns.get("status_code", _BY_STATE.get(columns.get("state_code", -1)))
     wanted = StatusCode.WAITING if status is None else status
     action = _BY_STATUS.get(wanted)
@@ -73,9 +72,9 @@ def update(change: JobChange, job_id: UUID, columns: dict[str, Any]) -> None:
 
 
 def set_recurrence(
-    change: JobChange, job_id: UUID, recurrence: str, start: datetime | None, timezone: str | None
+    change: JobChange, row: Any, recurrence: str, start: datetime | None, timezone: str | None
 ) -> None:
-    row, connection = change.lock(job_id), change.connection
+    job_id, connection = row.id, change.connection
     its_series = select(job_tables.series).where(job_tables.series.c.job_id == job_id)
     found = connection.execute(its_series.with_for_update()).mappings().first()
     if row.operation_type in PLATFORM_TYPES:

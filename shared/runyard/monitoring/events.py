@@ -99,5 +99,7 @@ def _ending(attempt: Attempt) -> tuple[str, dict[str, Any]]:
         return "task-succeeded", {"runtime": attempt.ended_at - attempt.started_at}
     if outcome == "canceled" or (outcome == "released" and not attempt.retryable):
         return "task-revoked", {"terminated": True}
-    comes_back = attempt.retryable and outcome != "refused"
+    comes_back = outcome == "transient" or (
+        attempt.retryable and outcome not in ("refused", "unlisted")
+    )
     return "task-retried" if comes_back else "task-failed", {"exception": code}

@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -83,3 +84,8 @@ def try_lock(fd: int) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def is_mine(path: Path) -> bool:
+    """Whether this user made it, and not another who shares its folder."""
+    return not path.is_symlink() and path.stat().st_uid == os.getuid()

@@ -57,6 +57,10 @@ def fleet_since(postgres: Postgres, name: str, since: int) -> dict[str, Any] | N
         "since": since,
         "version": settings.version,
         "extended": settings.extended_detected if settings.extended is None else settings.extended,
+        "limits": [
+            {"name": name, "at_most": limit["at_most"], "flows": _lua_set(limit["flows"])}
+            for name, limit in sorted(settings.limits.items())
+        ],
         "members": names,
         "profiles": [
             {

@@ -9,8 +9,9 @@ from sqlalchemy import Insert, Update, delete, func, insert, select
 
 from runyard.queues.index import PAGE, Stale
 from runyard.queues.queue import Queue
+from runyard.queues.verdicts import announcing
 from runyard.stores.connect import Stores
-from runyard.stores.tables import group, outbox, run
+from runyard.stores.tables import group, outbox
 
 # The time that a writer has to tell Redis itself.
 RELAY_AFTER_SECONDS = 0.5
@@ -23,7 +24,7 @@ def noting(target: str, run_ids: list[UUID]) -> Insert:
 
 def noting_all(change: Update) -> Insert:
     """One statement that changes runs and notes them. It returns a row for each target."""
-    changed = change.returning(run.c.id, run.c.target).cte()
+    changed = announcing(change)
     notes = select(changed.c.target, func.array_agg(changed.c.id)).group_by(changed.c.target)
     return insert(outbox).from_select(["target", "run_ids"], notes).returning(outbox.c.id)
 

@@ -5,7 +5,8 @@ because Redis ignores what is older than what it has. A caller that is cut short
 the scheduler relays runs from the outbox, and members by comparing versions.
 """
 
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 from uuid import uuid4
 
@@ -117,3 +118,12 @@ class Queue:
         self._put_fleet()
         self._verify({ticket.partition(":")[0] for ticket in doomed})
         return list(doomed)
+
+
+def sync_queues(stores: Stores, runs: Iterable[Any]) -> None:
+    """Tell Redis of runs that have just been committed. If that fails, the relay does."""
+    by_target = defaultdict(list)
+    for run in runs:
+        by_target[run.target].append(run.id)
+    for target, ids in by_target.items():
+        stores.redis.attempt(Queue(stores, target).sync_runs, ids)

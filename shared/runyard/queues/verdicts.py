@@ -2,11 +2,23 @@
 
 from typing import Any
 
-from sqlalchemy import ColumnElement, Update, case, exists, func, select, tuple_, update
+from sqlalchemy import (
+    CTE,
+    ColumnElement,
+    Update,
+    case,
+    exists,
+    func,
+    insert,
+    literal,
+    select,
+    tuple_,
+    update,
+)
 
 from runyard.queues.entries import IN_QUEUE, among
 from runyard.stores.postgres import Postgres
-from runyard.stores.tables import group, machine, run, worker
+from runyard.stores.tables import fleet_event, group, machine, run, worker
 
 
 def fail_unplaced(message: ColumnElement[Any] | str) -> Update:
@@ -21,6 +33,14 @@ def fail_unplaced(message: ColumnElement[Any] | str) -> Update:
             version=run.c.version + 1,
         )
     )
+
+
+def announcing(change: Update) -> CTE:
+    """Makes a change to runs, with an event for each that it fails."""
+    changed = change.returning(run.c.id, run.c.target, run.c.state).cte()
+    events = select(literal("RunFailed"), changed.c.id).where(changed.c.state == "failed")
+    announced = insert(fleet_event).from_select(["message", "regarding"], events)
+    return select(changed).add_cte(announced.cte()).cte()
 
 
 def confirm(postgres: Postgres, target: str, verdicts: dict[str, int]) -> bool:
@@ -43,11 +63,12 @@ def confirm(postgres: Postgres, target: str, verdicts: dict[str, int]) -> bool:
         (run.c.mode == "attended", " is signed in nowhere that can run this flow."),
         else_=" already has a session on every machine with a free slot.",
     )
-    postgres.execute(
+    failed = announcing(
         fail_unplaced(run.c.run_as + cause).where(
             among(run_id for run_id, _ in tickets),
             tuple_(run.c.id, run.c.version).in_([(run_id, int(at)) for run_id, at in tickets]),
             exists().where(group.c.name == target, group.c.version == version),
         )
     )
+    postgres.execute(select(failed))
     return True

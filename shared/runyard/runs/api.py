@@ -3,27 +3,31 @@
 import builtins
 from collections.abc import Iterable, Mapping
 from datetime import datetime
-from functools import partial
-from typing import Any
+from typing import Any, overload
 from uuid import UUID
 
+from sqlalchemy import select
+
+from runyard.access.policy import Condition, Policy
 from runyard.caller import Caller
 from runyard.errors import NotFound
 from runyard.fleet.changes import require_group
 from runyard.jobs.api import Jobs
 from runyard.jobs.models import Job
-from runyard.runs import reading
+from runyard.queues.entries import among
+from runyard.runs import reading, retrying
 from runyard.runs.explain import Explanation, explain
 from runyard.runs.models import HistoryEntry, Mode, Priority, QueueEntry, Run, RunRef, State
 from runyard.runs.reading import id_of
 from runyard.runs.requests import checked_request
 from runyard.runs.steering import Steering
 from runyard.runs.submit import submit
-from runyard.stores import logs, lookup
+from runyard.stores import attachments, logs, lookup
+from runyard.stores.attachments import Attachment
 from runyard.stores.connect import Stores
 from runyard.stores.enlisting import Transaction
 from runyard.stores.tables import run
-from runyard.values import Count, checked, checked_rows
+from runyard.values import Count, checked, checked_name, checked_rows
 
 
 class Runs:
@@ -32,7 +36,8 @@ class Runs:
     def __init__(self, stores: Stores, caller: Caller) -> None:
         self._stores = stores
         self._caller = caller
-        self._steering = Steering(stores, caller.user)
+        self._policy = Policy(stores, caller)
+        self._steering = Steering(stores, self._policy)
 
     def submit(
         self,
@@ -76,18 +81,16 @@ class Runs:
         return submit(self._stores, self._caller, requests, transaction, bulk=True)
 
     def get(self, id: RunRef) -> Run:
-        return reading.get(self._stores.postgres, id_of(id))
+        return reading.get(self._stores.postgres, self._visible, id_of(id))
 
     def find(self, part: str) -> UUID:
         """The id of the one run whose id starts or ends with this text."""
-        return lookup.find(self._stores.postgres, "run", run.c.id, part)
+        return lookup.find(self._stores.postgres, "run", run.c.id, part, self._visible)
 
     def wait(self, id: RunRef, timeout: float | None = None) -> Run:
         """The run once it has ended, however it did. Raises `TimeoutError` if it has not."""
-        postgres, run_id = self._stores.postgres, id_of(id)
-        ended = partial(reading.row_of, postgres, run_id, run.c.completed_on)
-        lookup.wait(f"Run {run_id}", lambda: ended()[0], timeout)
-        return self.get(run_id)
+        lookup.wait(f"Run {id_of(id)}", lambda: self._row(id, run.c.completed_on)[0], timeout)
+        return self.get(id)
 
     def list(
         self,
@@ -104,14 +107,16 @@ class Runs:
     ) -> list[Run]:
         """Runs, newest first. `since` and `until` apply to the time of enqueueing."""
         names = {"target": target, "flow": flow, "machine": machine, "batch": batch}
-        return reading.search(self._stores.postgres, names, state, since, until, limit, offset)
+        postgres = self._stores.postgres
+        return reading.search(postgres, self._visible, names, state, since, until, limit, offset)
 
     def queue(self, target: str, limit: int = 100, offset: int = 0) -> builtins.list[QueueEntry]:
         """A group's running runs, and then its waiting ones in order."""
-        postgres = self._stores.postgres
-        require_group(postgres, target, "target")
+        postgres, target = self._stores.postgres, checked_name("target", target)
+        if self._policy.grants.sees_all:  # Others may have runs in a group that they do not see.
+            require_group(postgres, target, "target")
         limit, offset = checked("limit", Count, limit), checked("offset", Count, offset)
-        return reading.queue_page(postgres, target, limit, offset)
+        return reading.queue_page(postgres, self._visible, target, limit, offset)
 
     def set_priority(self, id: RunRef, priority: Priority | str) -> Run:
         return self._steering.set_priority(id_of(id), checked("priority", Priority, priority))
@@ -126,24 +131,70 @@ class Runs:
         """End a queued run now. A running one stays `running` until it has really stopped."""
         return self._steering.cancel(id_of(id))
 
+    @overload
+    def retry(
+        self, id: RunRef, inputs: Mapping[str, Any] | None = None, *, include_unknown: bool = False
+    ) -> Run: ...
+
+    @overload
+    def retry(
+        self,
+        id: builtins.list[RunRef] | builtins.list[Run],
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        include_unknown: bool = False,
+    ) -> builtins.list[Run]: ...
+
+    def retry(
+        self, id: Any, inputs: Mapping[str, Any] | None = None, *, include_unknown: bool = False
+    ) -> Any:
+        """Follow a failed or canceled run with a new one, with `inputs` in place of those it had.
+
+        One that may have done its work is refused, unless `include_unknown`. Given a list, this
+        leaves out the runs that it would refuse, and returns the new ones.
+        """
+        several = isinstance(id, builtins.list | tuple | set)
+        ids = {id_of(it) for it in (id if several else [id])}
+        seen = select(run.c.id, self._policy.own_runs()).where(among(ids), self._visible)
+        own = dict(self._stores.postgres.rows(seen))
+        for unseen in ids - own.keys():
+            raise NotFound(f"There is no run {unseen}.")
+        self._policy.require(all(own.values()), "retry this run", "its owner and admins")
+        new = retrying.retry(self._stores, self._caller, among(ids), include_unknown, inputs)
+        if not (several or new):
+            raise retrying.refusal(self.get(id))
+        return new if several else new[0]
+
     def explain(self, id: RunRef) -> Explanation:
-        return explain(self._stores, id_of(id))
+        return explain(self._stores, self._policy, id_of(id))
 
     def history(self, id: RunRef) -> builtins.list[HistoryEntry]:
-        return reading.history(self._stores.postgres, id_of(id))
+        return reading.history(self._stores.postgres, self.get(id))
 
     def logs(self, id: RunRef) -> str:
         """What the run has printed. A running one's is up to a second behind."""
-        found = reading.row_of(self._stores.postgres, id_of(id), run.c.attempt)
-        return logs.read(self._stores.postgres, id_of(id), found.attempt)
+        return logs.read(self._stores.postgres, *self._row(id, run.c.id, run.c.attempt))
+
+    def attachments(self, id: RunRef) -> builtins.list[Attachment]:
+        return attachments.listed(self._stores.postgres, *self._row(id, run.c.id))
+
+    def attachment(self, id: RunRef, name: str | UUID) -> bytes:
+        """The content of the latest attachment with this name, or of the one with this id."""
+        return attachments.read(self._stores.postgres, self._row(id, run.c.id).id, name)
 
     def parent(self, id: RunRef) -> Job:
         """The parent flow that submitted the run."""
-        found = reading.row_of(self._stores.postgres, id_of(id), run.c.parent_id)
-        if not found.parent_id:
+        if not (parent_id := self._row(id, run.c.parent_id).parent_id):
             raise NotFound(f"Run {id_of(id)} has no parent flow.")
-        return Jobs(self._stores, self._caller).get(found.parent_id)
+        return Jobs(self._stores, self._caller).get(parent_id)
 
     def cancel_parent(self, id: RunRef) -> Job:
         """Cancel the run's parent flow, and every unfinished run and job under that."""
         return Jobs(self._stores, self._caller).cancel(self.parent(id), children=True)
+
+    @property
+    def _visible(self) -> Condition:
+        return self._policy.visible(run)
+
+    def _row(self, id: RunRef, *columns: Any) -> Any:
+        return reading.row_of(self._stores.postgres, self._visible, id_of(id), *columns)

@@ -5,12 +5,15 @@ from typing import Any
 from uuid import UUID
 
 from pydantic import BaseModel
+from sqlalchemy import func, select
 
+from runyard.access.policy import Policy
+from runyard.queues.entries import IN_QUEUE
 from runyard.queues.index import Index, kind_of
 from runyard.runs import reading
 from runyard.runs.models import State
 from runyard.stores.connect import Stores
-from runyard.stores.tables import run
+from runyard.stores.tables import group, run
 
 
 class Reason(StrEnum):
@@ -27,6 +30,7 @@ class Reason(StrEnum):
     SESSION_OPEN = "session_open"
     # Reasons that concern the run as a whole.
     NO_MACHINES = "no_machines"
+    LIMIT = "limit"
     BEHIND_EARLIER_RUN = "behind_earlier_run"
     RETRY_DELAY = "retry_delay"
     ENTERING = "entering"
@@ -35,12 +39,16 @@ class Reason(StrEnum):
 
 
 class Explanation(BaseModel, frozen=True):
-    """`machines` has the first filter that rejects each member, or None for a candidate."""
+    """`machines` has the first filter that rejects each member, or None for a candidate.
+
+    `limit` names the one that holds it back.
+    """
 
     run_id: UUID
     position: int | None = None
     reason: Reason
     message: str
+    limit: str | None = None
     machines: dict[str, Reason | None] = {}
 
 
@@ -57,6 +65,7 @@ _MESSAGES = {
     Reason.NO_FREE_SLOT: "No ready machine that can run it has a free slot.",
     Reason.SESSION_OPEN: "{run_as} already has a session on every machine with a free slot.",
     Reason.NO_MACHINES: "{target} has no machines yet.",
+    Reason.LIMIT: "The limit {limit[name]!r} allows {limit[at_most]} at once.",
     Reason.BEHIND_EARLIER_RUN: "An earlier run is waiting, and extended prioritization is off.",
     Reason.RETRY_DELAY: "It will be tried again from {retry_at:%Y-%m-%d %H:%M:%S %Z}.",
     Reason.ENTERING: "It is stored, and a scheduler has yet to put it in the queue.",
@@ -65,10 +74,13 @@ _MESSAGES = {
 }
 
 
-def explain(stores: Stores, run_id: UUID) -> Explanation:
+def explain(stores: Stores, policy: Policy, run_id: UUID) -> Explanation:
     names = ("state", "target", "flow", "mode", "run_as", "account", "requires", "version")
-    row = reading.row_of(stores.postgres, run_id, *run.c[names], run.c.retry_at)
-    position, machines = None, {}
+    visible = policy.visible(run)
+    row = reading.row_of(
+        stores.postgres, visible, run_id, *run.c[names], *run.c["retry_at", "place"]
+    )
+    position, machines, limit = None, {}, None
     if row.state != State.QUEUED:
         reason = Reason.NOT_QUEUED
     elif row.retry_at:
@@ -83,9 +95,23 @@ def explain(stores: Stores, run_id: UUID) -> Explanation:
             reason = Reason.ASSIGNED if seen["seen"] == str(row.version) else Reason.ENTERING
         else:
             position, reason = seen["position"] + 1, _overall(list(seen["machines"].values()))
-    message = _MESSAGES[reason].format(**row._asdict(), labels=", ".join(row.requires))
+            if seen["limit"] and _ORDER.index(reason) > _ORDER.index(Reason.MISSING_LABEL):
+                reason, limit = Reason.LIMIT, seen["limit"]
+        if not policy.grants.sees_all:
+            ahead = (run.c.target == row.target, IN_QUEUE, run.c.place <= row.place, visible)
+            its_group = select(group).where(group.c.name == row.target, policy.visible(group))
+            [(count, shown)] = stores.postgres.rows(
+                select(func.count(), its_group.exists()).select_from(run).where(*ahead)
+            )
+            position, machines = position and count, machines if shown else {}
+    message = _MESSAGES[reason].format(**row._asdict(), labels=", ".join(row.requires), limit=limit)
     return Explanation(
-        run_id=run_id, position=position, reason=reason, message=message, machines=machines
+        run_id=run_id,
+        position=position,
+        reason=reason,
+        message=message,
+        limit=limit and limit["name"],
+        machines=machines,
     )
 
 

@@ -52,6 +52,14 @@ class LateResult(BaseModel, frozen=True):
     error_message: str | None
 
 
+class Progress(BaseModel, frozen=True):
+    """What a flow last said of itself."""
+
+    message: str
+    done: float | None = None
+    total: float | None = None
+
+
 class Run(BaseModel, frozen=True):
     id: UUID
     flow: str
@@ -79,6 +87,28 @@ class Run(BaseModel, frozen=True):
     retry_at: datetime | None = None
     stop_reason: str | None = None
     late_result: LateResult | None = None
+    progress: Progress | None = None
+    app_version: str | None = None
+    retry_of: UUID | None = None
+    retried_as: UUID | None = None
+
+
+class Batch(BaseModel, frozen=True):
+    """A run that was retried counts under `retried` alone, and its successor in its place."""
+
+    name: str
+    total: int
+    queued: int
+    running: int
+    succeeded: int
+    failed: int
+    canceled: int
+    retried: int
+    enqueued_on: datetime
+
+    @property
+    def done(self) -> bool:
+        return not (self.queued or self.running)
 
 
 class QueueEntry(BaseModel, frozen=True):

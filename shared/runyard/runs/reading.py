@@ -5,15 +5,15 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from pydantic import AwareDatetime
 from sqlalchemy import Row, func, literal, select, union_all
 
+from runyard.access.policy import Condition
 from runyard.errors import NotFound
 from runyard.queues.entries import IN_QUEUE, QUEUED, RUNNING
 from runyard.runs.models import HistoryEntry, QueueEntry, QueueStatus, Run, RunRef, State
 from runyard.stores.postgres import Postgres
 from runyard.stores.tables import SYSTEM_USER, run, run_event
-from runyard.values import Count, Name, checked
+from runyard.values import Count, Moment, Name, checked
 
 COLUMNS = (
     *(run.c[name] for name in Run.model_fields if name in run.c),
@@ -30,18 +30,19 @@ def run_of(row: Row[*tuple[Any, ...]]) -> Run:
     return Run.model_validate(row._asdict())
 
 
-def row_of(postgres: Postgres, run_id: UUID, *columns: Any) -> Any:
-    for row in postgres.rows(select(*columns).where(run.c.id == run_id)):
+def row_of(postgres: Postgres, visible: Condition, run_id: UUID, *columns: Any) -> Any:
+    for row in postgres.rows(select(*columns).where(run.c.id == run_id, visible)):
         return row
     raise NotFound(f"There is no run {run_id}.")
 
 
-def get(postgres: Postgres, run_id: UUID) -> Run:
-    return run_of(row_of(postgres, run_id, *COLUMNS))
+def get(postgres: Postgres, visible: Condition, run_id: UUID) -> Run:
+    return run_of(row_of(postgres, visible, run_id, *COLUMNS))
 
 
 def search(
     postgres: Postgres,
+    visible: Condition,
     names: dict[str, str | None],
     state: State | str | None,
     since: datetime | None,
@@ -57,17 +58,23 @@ def search(
     if state is not None:
         wanted.append(run.c.state == checked("state", State, state).value)
     if since is not None:
-        wanted.append(run.c.enqueued_on >= checked("since", AwareDatetime, since))
+        wanted.append(run.c.enqueued_on >= checked("since", Moment, since))
     if until is not None:
-        wanted.append(run.c.enqueued_on < checked("until", AwareDatetime, until))
-    newest_first = select(*COLUMNS).where(*wanted).order_by(run.c.id.desc())
+        wanted.append(run.c.enqueued_on < checked("until", Moment, until))
+    newest_first = select(*COLUMNS).where(visible, *wanted).order_by(run.c.id.desc())
     page = newest_first.limit(checked("limit", Count, limit))
     return [run_of(row) for row in postgres.rows(page.offset(checked("offset", Count, offset)))]
 
 
-def queue_page(postgres: Postgres, target: str, limit: int, offset: int) -> list[QueueEntry]:
-    """Running runs, then the queue, then runs that are waiting out a retry delay."""
-    here = run.c.target == target
+def queue_page(
+    postgres: Postgres, visible: Condition, target: str, limit: int, offset: int
+) -> list[QueueEntry]:
+    """Running runs, then the queue, then runs that are waiting out a retry delay.
+
+    Positions count what is visible. Only the true head of the queue is next to run.
+    """
+    here = (run.c.target == target) & visible
+    first = select(run.c.id).where(run.c.target == target, IN_QUEUE).order_by(run.c.place).limit(1)
     sections = union_all(
         *(
             select(run.c.id, literal(number).label("section"), run.c.place)
@@ -82,24 +89,25 @@ def queue_page(postgres: Postgres, target: str, limit: int, offset: int) -> list
     page = sections.order_by("section", "place").limit(limit).offset(offset).subquery()
     running = select(func.count()).where(here, RUNNING).correlate(None).scalar_subquery()
     rows = postgres.rows(
-        select(*COLUMNS, running.label("running"))
+        select(*COLUMNS, running.label("running"), first.correlate(None).label("first"))
         .join_from(page, run, run.c.id == page.c.id)
         .order_by(page.c.section, page.c.place)
     )
-    return [_entry(run_of(row), line - row.running) for line, row in enumerate(rows, offset + 1)]
+    return [
+        _entry(run_of(row), line - row.running, row.first)
+        for line, row in enumerate(rows, offset + 1)
+    ]
 
 
-def _entry(found: Run, position: int) -> QueueEntry:
+def _entry(found: Run, position: int, first: UUID | None) -> QueueEntry:
     if found.state == State.RUNNING:
         return QueueEntry(run=found, status=QueueStatus.RUNNING, position=None)
-    is_next = position == 1 and not found.retry_at
-    status = QueueStatus.NEXT_TO_RUN if is_next else QueueStatus.QUEUED
+    status = QueueStatus.NEXT_TO_RUN if found.id == first else QueueStatus.QUEUED
     return QueueEntry(run=found, status=status, position=position)
 
 
-def history(postgres: Postgres, run_id: UUID) -> list[HistoryEntry]:
-    found = get(postgres, run_id)
-    events = select(run_event).where(run_event.c.run_id == run_id).order_by(run_event.c.id)
+def history(postgres: Postgres, found: Run) -> list[HistoryEntry]:
+    events = select(run_event).where(run_event.c.run_id == found.id).order_by(run_event.c.id)
     stored = [HistoryEntry.model_validate(row._asdict()) for row in postgres.rows(events)]
     return sorted([*_told_by_columns(found), *stored], key=lambda entry: entry.at)
 

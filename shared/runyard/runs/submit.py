@@ -8,9 +8,11 @@ import orjson
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, exists, select
 
+from runyard.access.policy import Policy
 from runyard.caller import Caller
-from runyard.errors import InvalidInput, RunyardError, missing
+from runyard.errors import InvalidInput, RunyardError
 from runyard.fleet.changes import no_such_group
+from runyard.flows.catalog import Flows
 from runyard.ids import give_ids
 from runyard.queues.index import Entry, kind_of
 from runyard.queues.outbox import RELAY_AFTER_SECONDS
@@ -34,10 +36,11 @@ def submit(
 ) -> list[Run]:
     if not requests:
         return []
+    Policy(stores, caller).require_submit(requests)
     give_ids(requests)
-    if caller.parent_id:
+    if caller.parent_id or caller.depth:
         for request in requests:
-            request["parent_id"] = caller.parent_id
+            request["parent_id"], request["depth"] = caller.parent_id, caller.depth
     owner, transaction = caller.user, caller.joining(transaction)
     encoded = orjson.dumps(requests)
     arguments = {
@@ -57,7 +60,7 @@ def submit(
                 reply = _insert(stores.postgres, connection, arguments, 0.0)
     except Refused as refused:
         code, index = refused.args[0], int(refused.args[1])
-        error = _worded(stores, code, requests[index])
+        error = _worded(stores, caller, code, requests[index])
         raise type(error)(f"runs[{index}]: {error}" if bulk else str(error)) from None
     return _as_runs(orjson.loads(encoded), owner, reply)
 
@@ -79,25 +82,26 @@ def _insert(
     return orjson.loads(reply)
 
 
-def _worded(stores: Stores, code: str, request: Request) -> RunyardError:
+def _worded(stores: Stores, caller: Caller, code: str, request: Request) -> RunyardError:
     if code == "RY001":
-        return no_such_group(stores.postgres, request["target"], "target")
+        return no_such_group(
+            stores.postgres,
+            request["target"],
+            "target",
+            Policy(stores, caller).visible(tables.group),
+        )
     if code == "RY002":
-        return _no_such_flow(stores.postgres, request["flow"])
+        return Flows(stores, caller).unknown(request["flow"])
     return InvalidInput(f"key: {request['key']!r} was already used for a run with other inputs")
 
 
-def require_flow(postgres: Postgres, flow: str, target: str) -> None:
+def require_flow(stores: Stores, caller: Caller, flow: str, target: str) -> None:
     """The check that `submit_runs` makes, for a run that is to be submitted later."""
     known = exists().where(tables.flow.c.name == flow)
-    if postgres.rows(select(tables.machine).filter_by(group_name=target).where(~known).limit(1)):
-        raise _no_such_flow(postgres, flow)
-
-
-def _no_such_flow(postgres: Postgres, name: str) -> RunyardError:
-    known = (row.name for row in postgres.rows(select(tables.flow.c.name)))
-    advice = "No agent has registered it. Start one that does, or submit without the check."
-    return missing("flow", name, known, advice)
+    if stores.postgres.rows(
+        select(tables.machine).filter_by(group_name=target).where(~known).limit(1)
+    ):
+        raise Flows(stores, caller).unknown(flow)
 
 
 def _enqueue(stores: Stores, requests: list[Request], reply: Any) -> None:

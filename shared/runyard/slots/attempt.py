@@ -1,8 +1,10 @@
 """One attempt at a piece of work, from its start in Postgres until its end is recorded."""
 
 import time
-from typing import NamedTuple, Protocol
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
+from runyard.slots import masking
 from runyard.slots.output import LogBuffer
 from runyard.values import MAX_MESSAGE, escaped
 
@@ -25,7 +27,7 @@ class Result(NamedTuple):
 
 
 def failure(message: str, outcome: str = "failed", code: str = "FlowError") -> Result:
-    return Result(outcome, None, code, escaped(message, MAX_MESSAGE))
+    return Result(outcome, None, code, escaped(masking.everything.text(message), MAX_MESSAGE))
 
 
 class Stoppable(Protocol):
@@ -41,8 +43,12 @@ class Attempt:
     kill_at = 0.0
     handle: Stoppable | None = None
     reported = False
-    # Of a job: how deep in a chain of events it is, and whether it is one of a series.
-    depth = 0
+    folder: Path | None = None
+    progress: dict[str, Any] | None = None
+    saved_progress: dict[str, Any] | None = None
+    # The worker's `Host`.
+    host: Any = None
+    # Of a job: whether it is one of a series.
     recurs = False
 
     def __init__(
@@ -70,6 +76,10 @@ class Attempt:
     def write(self, data: bytes) -> None:
         (self.log or LogBuffer.of(self)).write(data)
 
+    def ask(self, service: str, *arguments: Any) -> Any:
+        """Call a method of the worker's `Host`."""
+        return getattr(self.host, service)(self, *arguments)
+
     def stop(self, reason: str, grace: float) -> None:
         """Tell the attempt to stop. The first reason and the earliest time to kill it count."""
         kill_at = time.monotonic() + grace
@@ -88,8 +98,10 @@ class Attempt:
 
     def finish(self, result: Result) -> None:
         """An attempt that was stopped ends for that reason, unless it had done its work."""
-        if self.stop_reason and result.outcome in ("failed", "lost"):
+        if self.stop_reason and result.outcome in ("failed", "transient", "unlisted", "lost"):
             result = self._stopped()
+        if self.log:
+            self.log.write(b"", last=True)
         self.inputs, self.handle, self.ended_at = "", None, time.monotonic()
         self.result = result
 

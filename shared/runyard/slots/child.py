@@ -6,16 +6,29 @@ import signal
 import socket
 import sys
 import threading
-from typing import TextIO
+from typing import Any, BinaryIO, TextIO
 
 from runyard.flows.loading import load_app
 from runyard.processes import posix
 from runyard.slots.attempt import CANCELED, Attempt, failure
+from runyard.slots.output import current_attempt
 
 _STDERR = 2
 
 
 class _ChildAttempt(Attempt):
+    channel: socket.socket
+    messages: BinaryIO
+    talking = threading.Lock()
+
+    def ask(self, service: str, *arguments: Any) -> Any:
+        with self.talking:
+            self.channel.sendall(pickle.dumps([service, *arguments]))
+            reply = pickle.load(self.messages)
+        if isinstance(reply, Exception):
+            raise reply
+        return reply
+
     def write(self, data: bytes) -> None:
         with open(_STDERR, "wb", closefd=False) as stream:  # Whatever became of `sys.stderr`.
             stream.write(data)
@@ -45,6 +58,7 @@ def main(fd: str, catalog: str, reference: str | None = None) -> None:
     channel = socket.socket(fileno=int(fd))
     channel.set_inheritable(False)
     requests = open(int(fd), "rb", closefd=False)  # noqa: SIM115
+    _ChildAttempt.channel, _ChildAttempt.messages = channel, requests
     posix.adopt_orphans()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
@@ -55,9 +69,10 @@ def main(fd: str, catalog: str, reference: str | None = None) -> None:
     threads = threading.active_count()
     channel.sendall(pickle.dumps("ready"))
     while True:
-        *arguments, depth, recurs = pickle.load(requests)
+        *arguments, recurs = pickle.load(requests)
         attempt = _ChildAttempt(*arguments)
-        attempt.depth, attempt.recurs = depth, recurs
+        attempt.recurs = recurs
+        current_attempt.set(attempt)
         flow = flows.get(attempt.name)
         result = flow.execute(attempt) if flow else failure("Its code has lost this flow.")
         # Whatever the flow has left running, or has broken, ends together with this process.
@@ -67,7 +82,8 @@ def main(fd: str, catalog: str, reference: str | None = None) -> None:
             and not posix.has_children()
             and threading.active_count() <= threads
         )
-        channel.sendall(pickle.dumps((*result, reusable)))
+        with _ChildAttempt.talking:
+            channel.sendall(pickle.dumps((*result, reusable)))
 
 
 if __name__ == "__main__":

@@ -45,8 +45,10 @@ def process_mark(pid: int | None = None) -> str:
 
 def has_died(host: str, mark: str) -> bool:
     """Whether a worker is known to be dead, which only its own host can tell."""
-    if host != socket.gethostname():
-        return False
+    return host == socket.gethostname() and has_ended(mark)
+
+
+def has_ended(mark: str) -> bool:
     pid = int(mark.partition(":")[0])
     try:
         return process_mark(pid) != mark or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE

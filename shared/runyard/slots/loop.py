@@ -110,4 +110,6 @@ class SlotLoop:
             current_attempt.set(attempt)
             attempt.finish(execute(attempt))
             current_attempt.set(None)
+            if attempt.folder:
+                attempt.host.collect(attempt)
             hand_in(attempt)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
+from runyard.slots import masking
 from runyard.values import KEPT_LOG_BYTES
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ class LogBuffer:
         self._sealed: dict[int, bytes] = {}
         self._open = bytearray()
         self._size = 0
+        self._held = b""
 
     @classmethod
     def of(cls, attempt: "Attempt") -> "LogBuffer":
@@ -32,8 +34,12 @@ class LogBuffer:
             attempt.log = attempt.log or cls()
             return attempt.log
 
-    def write(self, data: bytes) -> None:
+    def write(self, data: bytes, last: bool = False) -> None:
         with self._lock:
+            if (mask := masking.everything) and last:
+                data, self._held = mask.data(self._held + data), b""
+            elif mask:
+                data, self._held = mask.split(self._held + data)
             self._open += data
             self._size += len(data)
             if len(self._open) >= _CHUNK_BYTES:

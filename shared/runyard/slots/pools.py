@@ -91,9 +91,7 @@ class _Child:
         """Returns False if the child has ended."""
         request = (attempt.id, attempt.number, attempt.name, attempt.inputs, attempt.machine)
         try:
-            self._channel.sendall(
-                pickle.dumps((*request, attempt.run_as, attempt.depth, attempt.recurs))
-            )
+            self._channel.sendall(pickle.dumps((*request, attempt.run_as, attempt.recurs)))
         except OSError:
             self._end()
             return False
@@ -102,7 +100,8 @@ class _Child:
 
     def result_of(self, attempt: Attempt, crash_outcome: str) -> tuple[Result, bool]:
         """Also returns whether this child may be used again."""
-        reply = self._receive(attempt.write)
+        while isinstance(reply := self._receive(attempt.write), list):
+            self._answer(attempt, *reply)
         attempt.handle = None
         if reply is None:
             return failure(f"Its process {describe_exit(self._end())}.", crash_outcome), False
@@ -110,6 +109,14 @@ class _Child:
         if not (reusable := reusable and not attempt.stop_reason):
             self._end()
         return Result(*result), reusable
+
+    def _answer(self, attempt: Attempt, service: str, *arguments: Any) -> None:
+        try:
+            answer = attempt.ask(service, *arguments)
+        except (RunyardError, OSError) as error:
+            answer = error
+        with suppress(OSError):  # Its end is noticed next.
+            self._channel.sendall(pickle.dumps(answer))
 
     def _receive(self, write: Callable[[bytes], None]) -> Any:
         """The next message, after all that was printed before it. None if the child has ended."""
@@ -122,7 +129,7 @@ class _Child:
                     continue
             try:
                 return pickle.load(self._replies)
-            except (EOFError, OSError):
+            except (EOFError, OSError, pickle.UnpicklingError):
                 return None
 
     def _end(self) -> int:

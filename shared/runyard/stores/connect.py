@@ -12,7 +12,7 @@ from runyard.stores import tables
 from runyard.stores.postgres import Postgres
 from runyard.stores.redis import Redis
 
-REVISION = "0002"
+REVISION = "0004"
 
 
 @dataclass

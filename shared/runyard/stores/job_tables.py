@@ -8,7 +8,6 @@ from sqlalchemy import (
     CheckConstraint,
     Column,
     Double,
-    ForeignKey,
     Identity,
     Integer,
     LargeBinary,
@@ -20,21 +19,6 @@ from sqlalchemy.dialects.postgresql import JSON
 
 from runyard.stores.tables import Time, metadata, partial, required
 
-business_unit = Table(
-    "businessunit",
-    metadata,
-    required("id", Uuid, "gen_random_uuid()", primary_key=True),
-    required("name", Text, unique=True),
-)
-
-system_user = Table(
-    "systemuser",
-    metadata,
-    required("id", Uuid, "gen_random_uuid()", primary_key=True),
-    required("name", Text, unique=True),
-    Column("business_unit", Uuid, ForeignKey(business_unit.c.id), nullable=False),
-)
-
 # As the latest worker to start declared it.
 handler = Table(
     "handler",
@@ -44,6 +28,10 @@ handler = Table(
     required("id", Uuid),
     required("operation_type", Integer),
     Column("concurrency", Integer),
+    # Of an asynchronous step: what it listens for, case-folded, and when a worker last had it.
+    Column("message", Text),
+    Column("entity", Text),
+    Column("served_on", Time),
 )
 
 
@@ -112,6 +100,8 @@ file_attachment = Table(
     required("createdon", Time, "now()"),
     *(required(name, Text) for name in ("regardingfieldname", "filename", "mimetype")),
     required("content", LargeBinary),
+    # Null for a job's data.
+    Column("attempt", Integer),
 )
 
 # The calls that a parent flow has made, which a replay gets back.

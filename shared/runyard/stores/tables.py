@@ -1,4 +1,4 @@
-"""The declared schema, with `job_tables`. The migrations must produce exactly this."""
+"""The declared schema, with `job_tables` and `access_tables`. Migrations must produce just this."""
 
 from typing import Any
 
@@ -72,6 +72,16 @@ flow = Table(
     required("created_on", Time, "now()"),
 )
 
+# A flow's inputs as JSON Schema, as the latest agent to join that group declared them.
+flow_schema = Table(
+    "flow_schema",
+    metadata,
+    required("flow", Text, primary_key=True),
+    required("group_name", Text, primary_key=True),
+    required("declared_on", Time, "now()"),
+    required("inputs", JSON),
+)
+
 # Any change to a group or a member gives both the next number, so Redis can tell what it lacks.
 fleet_version = Sequence("fleet_version", metadata=metadata)
 
@@ -87,6 +97,9 @@ group = Table(
     required("extended_detected", Boolean, "false"),
     Column("queue_timeout", Double),
     required("maintenance", Boolean, "false"),
+    Column("quarantine_after", Integer, server_default=text("5")),
+    # Name -> {"at_most": ..., "flows": [...]}
+    required("limits", JSONB, "'{}'"),
 )
 
 machine = Table(
@@ -104,9 +117,14 @@ machine = Table(
     required("maintenance", Boolean, "false"),
     required("slots", Integer),
     required("labels", ARRAY(Text)),
-    # Flow name -> {"timeout": ..., "retries": ...}
+    # Flow name -> what `take_turn` stamps on a run as it starts.
     required("flows", JSONB),
     required("signed_in", ARRAY(Text), "'{}'"),
+    Column("maintenance_reason", Text),
+    Column("app_version", Text),
+    # The failures in a row, and the flows whose latest run here failed.
+    required("failures", Integer, "0"),
+    required("failing_flows", ARRAY(Text), "'{}'"),
     CheckConstraint("(worker_id IS NULL) = (offline_since IS NOT NULL)", name="machine_offline"),
 )
 
@@ -161,6 +179,16 @@ run = Table(
     required("inputs", JSON),
     Column("output", JSON),
     Column("late_result", JSON),
+    # The submit's own, where `timeout` may be the flow's.
+    Column("asked_timeout", Double),
+    # Whether its retries are only for the exceptions that its flow names.
+    Column("selective", Boolean),
+    Column("app_version", Text),
+    Column("progress", JSON),
+    Column("retry_of", Uuid),
+    Column("retried_as", Uuid),
+    # That of the job or step that submitted it.
+    Column("depth", Integer),
     # Postgres parses this anew for each statement, so it is short.
     CheckConstraint(
         "(state = ANY ('{queued,running}')) = (completed_on IS NULL)", name="run_state"
@@ -207,4 +235,16 @@ outbox = Table(
     required("due", Time, "now()"),
     required("target", Text),
     required("run_ids", ARRAY(Uuid)),
+)
+
+# What has happened in the fleet, until a scheduler has made jobs of it for the steps that listen.
+fleet_event = Table(
+    "fleet_event",
+    metadata,
+    Column("id", BigInteger, Identity(), primary_key=True),
+    required("at", Time, "clock_timestamp()"),
+    required("message", Text),
+    required("regarding", Uuid),
+    # Null for a run, which is read when the event is relayed.
+    Column("payload", JSON),
 )

@@ -2,9 +2,10 @@
 --
 -- Request: id, kind, account
 -- Reply:   position (from 0, if it is queued), seen (its latest version here),
---          machines {name: {obstacle, incapable}}
+--          limit (the one that holds it back, if any), machines {name: {obstacle, incapable}}
 --include group
 --include lanes
+--include limits
 --include machines
 
 if group.phase ~= 'live' then return STALE end
@@ -13,6 +14,7 @@ local kind = kind_named(request.kind)
 local reply = {
   position = call('ZRANK', prefix .. 'queue', request.id),
   seen = call('HGET', prefix .. 'versions', request.id),
+  limit = limit_reached(kind) or false,
   machines = {},
 }
 for _, name in ipairs(call('HKEYS', prefix .. 'profiles')) do

@@ -1,8 +1,10 @@
 -- Brings the group's settings and members into line with Postgres.
 --
--- Request: version, extended, members (every name), and the profiles that changed after `since`
+-- Request: version, extended, limits, members (every name), and the profiles that changed after
+--          `since`, which are all of them if the limits have
 --include group
 --include lanes
+--include limits
 --include machines
 --include members
 --include assign
@@ -23,11 +25,15 @@ local function same_keys(a, b)
   return true
 end
 
+group.limits = request.limits
+call('HSET', prefix .. 'state', 'limits', cjson.encode(group.limits))
+
 local abilities_changed, members = false, {}
 for _, name in ipairs(request.members) do members[name] = true end
 for _, name in ipairs(call('HKEYS', prefix .. 'profiles')) do
   if not members[name] then
     requeue_holds(machine_named(name))
+    uncount(machine_named(name).load)
     remove_machine(machine_named(name))
     abilities_changed = true
   end
@@ -44,6 +50,7 @@ for _, machine in ipairs(request.profiles) do
       machine.load = before.load
     else
       requeue_holds(before)
+      uncount(before.load)
       forget_worker(before)
     end
   end

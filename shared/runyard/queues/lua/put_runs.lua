@@ -5,6 +5,7 @@
 -- Reply:   ahead (whether Redis has seen a later version of one)
 --include group
 --include lanes
+--include limits
 --include machines
 --include assign
 

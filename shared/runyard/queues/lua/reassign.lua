@@ -3,6 +3,7 @@
 -- Request: spared  [ticket, ...]
 --include group
 --include lanes
+--include limits
 --include machines
 --include assign
 

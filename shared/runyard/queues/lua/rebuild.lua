@@ -7,6 +7,7 @@
 -- Reply:   phase, and while loading, token and cursor
 --include group
 --include lanes
+--include limits
 --include machines
 --include members
 
@@ -35,7 +36,7 @@ local function wipe(most)
     if most <= 0 then return false end
   end
   for _, need in ipairs(call('SMEMBERS', prefix .. 'parked')) do unpark(need) end
-  for key in string.gmatch('queue versions graves delivered doomed loads declared offered', '%a+') do
+  for key in string.gmatch('queue versions graves delivered doomed usage loads declared offered', '%a+') do
     call('UNLINK', prefix .. key)
   end
   return true

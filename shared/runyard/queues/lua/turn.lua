@@ -9,6 +9,7 @@
 --          or undeclared (it must declare), or unknown (Redis has yet to hear that it joined)
 --include group
 --include lanes
+--include limits
 --include machines
 --include assign
 

@@ -6,7 +6,9 @@
 
 -- Ends one attempt, and decides whether the run ends with it. `_outcome` is one of:
 --   succeeded, canceled
---   failed    retried while retries are left
+--   failed    retried while retries are left, unless they are `selective`
+--   transient a failure that its flow names in `retry_on`
+--   unlisted  one that it does not name there
 --   refused   a failure that a retry would not mend
 --   lost      its agent is gone and the outcome is unknown; retried like a failure
 --   released  stopped by an agent that could not renew its lease; costs no retry
@@ -51,7 +53,8 @@ BEGIN
     END IF;
 
     comes_back := _outcome = 'released'
-        OR _outcome IN ('failed', 'lost') AND r.retries_used < r.retries;
+        OR r.retries_used < r.retries AND (
+            _outcome = 'transient' OR _outcome IN ('failed', 'lost') AND r.selective IS NOT TRUE);
     IF r.stop_reason = 'canceled' AND (comes_back OR _outcome = 'lost') THEN
         comes_back := false;
         ending := 'canceled';
@@ -62,6 +65,9 @@ BEGIN
             error_message = _message, completed_on = clock_timestamp(), stop_reason = NULL,
             version = version + 1
         WHERE id = _id;
+        IF ending = 'failed' THEN
+            INSERT INTO fleet_event (message, regarding) VALUES ('RunFailed', _id);
+        END IF;
         RETURN;
     END IF;
 
@@ -73,7 +79,7 @@ BEGIN
     VALUES (_id, r.started_on, 'assigned', r.machine, _attempt, ''),
            (_id, clock_timestamp(), 'retried', r.machine, _attempt, cause);
     UPDATE run SET state = 'queued', machine = NULL, started_on = NULL, stop_reason = NULL,
-        moved = NULL, retry_at = due, waiting_since = due, version = version + 1,
+        moved = NULL, progress = NULL, retry_at = due, waiting_since = due, version = version + 1,
         retries_used = retries_used + (_outcome <> 'released')::int
     WHERE id = _id;
 END $$;
@@ -94,10 +100,14 @@ DECLARE
     recorded int;
     unchanged text[];
     their_flows jsonb[];
+    their_group text;
+    their_limits jsonb;
+    held_back text[] := '{}';
 BEGIN
     -- Machines are locked before runs, here as everywhere. The lock holds off a sign-out,
     -- maintenance or the loss of the machine until these starts are there for it to see.
-    SELECT array_agg(s.machine), array_agg(m.flows) INTO unchanged, their_flows
+    SELECT array_agg(s.machine), array_agg(m.flows), min(m.group_name)
+    INTO unchanged, their_flows, their_group
     FROM (
         SELECT * FROM json_to_recordset(_starts) AS s(machine text, version bigint) ORDER BY machine
     ) AS s, LATERAL (SELECT * FROM machine WHERE name = s.machine OFFSET 0 FOR SHARE) AS m
@@ -124,21 +134,27 @@ BEGIN
     END IF;
 
     IF unchanged IS NOT NULL THEN
+        SELECT limits INTO their_limits FROM machine_group WHERE name = their_group;
+        IF their_limits <> '{}' THEN
+            held_back := past_limits(their_group, their_limits, _starts);
+        END IF;
         RETURN QUERY
         UPDATE run SET state = 'running', machine = s.machine, attempt = run.attempt + 1,
             started_on = clock_timestamp(), version = run.version + 1,
-            timeout = coalesce(run.timeout, (s.flows -> run.flow ->> 'timeout')::float8),
-            retries = (s.flows -> run.flow -> 'retries')::int
+            timeout = coalesce(run.asked_timeout, (s.flows -> run.flow ->> 'timeout')::float8),
+            retries = (s.flows -> run.flow -> 'retries')::int,
+            selective = (s.flows -> run.flow -> 'selective')::boolean,
+            app_version = s.flows -> run.flow ->> 'version'
         FROM (
             SELECT machine, their_flows[array_position(unchanged, machine)] AS flows, ticket,
                 split_part(ticket, ':', 1)::uuid AS id, split_part(ticket, ':', 2)::int AS version
             FROM json_to_recordset(_starts) AS given(machine text, tickets text[]),
                 unnest(tickets) AS ticket
-            WHERE machine = ANY (unchanged) OFFSET 0
+            WHERE machine = ANY (unchanged) AND ticket <> ALL (held_back) OFFSET 0
         ) AS s
         WHERE run.id BETWEEN s.id AND s.id AND run.version = s.version
             AND run.started_on IS NULL AND run.completed_on IS NULL AND run.retry_at IS NULL
-        RETURNING s.ticket, run.attempt, run.run_as, run.timeout, run.retries_used < run.retries,
-            run.inputs::text;
+        RETURNING s.ticket, run.attempt, run.run_as, run.timeout,
+            run.retries_used < run.retries AND run.selective IS NOT TRUE, run.inputs::text;
     END IF;
 END $$;

@@ -14,6 +14,7 @@ DECLARE
     created timestamptz := clock_timestamp();
     rows json;
     inserted int;
+    owners uuid[];
     tokens text[];
     woken bigint;
     conflict bigint;
@@ -27,17 +28,19 @@ BEGIN
             id uuid, handler text, name text, extension uuid, operation_type int, depth int,
             message_name text, entity text, regarding uuid, parent_id uuid, dependency_token text,
             key text, digest text, postpone_until timestamptz, held boolean, series_id uuid,
-            recurrence text, start timestamptz, zone_code int, data json)
+            recurrence text, start timestamptz, zone_code int, data json, team uuid)
     ), added AS (
         INSERT INTO asyncoperation (
             asyncoperationid, createdon, modifiedon, statecode, statuscode, operationtype, depth,
-            blocked, ownerid, owninguser, createdby, modifiedby, owningbusinessunit,
+            blocked, ownerid, owninguser, owningteam, createdby, modifiedby, owningbusinessunit,
             owningextensionid, regardingobjectid, datablobid, parentid, seriesid, postponeuntil,
             recurrencestarttime, utcconversiontimezonecode, handler, name, messagename,
             primaryentitytype, dependencytoken, key, digest, recurrencepattern, data)
         SELECT id, created, created, waits::int, 10 * waits::int,
             coalesce(operation_type, (SELECT operation_type FROM handler WHERE name = g.handler), 54),
-            depth, dependency_token IS NOT NULL, who.id, who.id, who.id, who.id, who.business_unit,
+            depth, dependency_token IS NOT NULL, coalesce(team, who.id),
+            CASE WHEN team IS NULL THEN who.id END, team, who.id, who.id,
+            coalesce((SELECT business_unit FROM team WHERE id = g.team), who.business_unit),
             extension, regarding, blob, parent_id, series_id,
             CASE WHEN waits THEN postpone_until END, start, zone_code, handler,
             coalesce(name, handler), message_name, entity, dependency_token, key, digest,
@@ -53,20 +56,21 @@ BEGIN
         FROM given WHERE blob = ANY (ARRAY(SELECT datablobid FROM added WHERE datablobid IS NOT NULL))
     )
     SELECT json_agg(added), count(*), min(sequence) FILTER (WHERE statecode = 0 AND NOT blocked),
-        array_agg(dependencytoken) FILTER (WHERE blocked)
-    INTO rows, inserted, woken, tokens FROM added;
+        array_agg(ownerid) FILTER (WHERE blocked), array_agg(dependencytoken) FILTER (WHERE blocked)
+    INTO rows, inserted, woken, owners, tokens FROM added;
 
     IF inserted < _count THEN
         SELECT json_agg(first ORDER BY ordinality),
                min(ordinality - 1) FILTER (WHERE first.digest <> given.digest)
         INTO rows, conflict
-        FROM ROWS FROM (json_to_recordset(_jobs) AS (id uuid, handler text, key text, digest text))
+        FROM ROWS FROM (
+            json_to_recordset(_jobs) AS (id uuid, handler text, key text, digest text, team uuid))
             WITH ORDINALITY AS given,
         LATERAL (
             SELECT * FROM asyncoperation WHERE asyncoperationid = given.id
             UNION ALL
             SELECT * FROM asyncoperation
-            WHERE ownerid = who.id AND handler = given.handler AND key = given.key
+            WHERE ownerid = coalesce(given.team, who.id) AND handler = given.handler AND key = given.key
             LIMIT 1
         ) AS first;
         IF conflict IS NOT NULL THEN
@@ -75,12 +79,13 @@ BEGIN
     END IF;
 
     IF tokens IS NOT NULL THEN
-        tokens := ARRAY(SELECT DISTINCT unnest(tokens));
+        SELECT array_agg(owner), array_agg(token) INTO owners, tokens
+        FROM (SELECT DISTINCT * FROM unnest(owners, tokens) AS t(owner, token)) AS once;
         -- Postgres has room for only some thousands of locks.
         IF _promote AND cardinality(tokens) <= 500 THEN
-            woken := least(woken, promote_tokens(array_fill(who.id, ARRAY[cardinality(tokens)]), tokens));
+            woken := least(woken, promote_tokens(owners, tokens));
         ELSE
-            INSERT INTO token_outbox (owner, token) SELECT who.id, unnest(tokens);
+            INSERT INTO token_outbox (owner, token) SELECT * FROM unnest(owners, tokens);
         END IF;
     END IF;
     RETURN json_build_object('woken', woken, 'jobs', rows);

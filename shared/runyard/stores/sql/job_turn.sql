@@ -8,7 +8,7 @@
 CREATE OR REPLACE FUNCTION take_job_turn(
     _worker uuid, _generation int, _successes json, _handlers json, _capped boolean, _room int)
 RETURNS TABLE (
-    id text, attempt int, handler text, sequence bigint, data text, depth int, recurs boolean)
+    id text, attempt int, handler text, sequence bigint, data text, recurs boolean)
 LANGUAGE plpgsql
 SET search_path FROM CURRENT SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET enable_hashagg = off SET plan_cache_mode = force_generic_plan
@@ -110,10 +110,10 @@ BEGIN
             workerid = _worker, operationtype = chosen.type, friendlymessage = NULL,
             lockedon = at, modifiedon = at, startedon = coalesce(startedon, at)
         FROM chosen WHERE asyncoperationid BETWEEN chosen.id AND chosen.id
-        RETURNING chosen.id::text, attempt, handler, sequence, data::text, depth, seriesid IS NOT NULL;
+        RETURNING chosen.id::text, attempt, handler, sequence, data::text, seriesid IS NOT NULL;
         GET DIAGNOSTICS claimed = ROW_COUNT;
     END IF;
 
     RETURN QUERY
-    SELECT NULL, coalesce(wanted - claimed, 0)::int, NULL, woken, NULL, NULL::int, may_claim IS TRUE;
+    SELECT NULL, coalesce(wanted - claimed, 0)::int, NULL, woken, NULL, may_claim IS TRUE;
 END $$;

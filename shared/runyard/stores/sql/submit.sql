@@ -36,12 +36,13 @@ BEGIN
 
     WITH inserted AS (
         INSERT INTO run (id, flow, target, mode, priority, run_as, account, requires, timeout, key,
-                         batch, parent_id, inputs, owner, enqueued_on, waiting_since)
+                         batch, parent_id, inputs, asked_timeout, depth, owner, enqueued_on, waiting_since)
         SELECT id, flow, target, mode, priority, run_as, account, coalesce(requires, '{}'), timeout,
-               key, batch, parent_id, inputs, _owner, enqueued, enqueued
+               key, batch, parent_id, inputs, timeout, depth, _owner, enqueued, enqueued
         FROM json_to_recordset(_runs) AS given(
             id uuid, flow text, target text, mode text, priority text, run_as text, account text,
-            requires text[], timeout float8, key text, batch text, parent_id uuid, inputs json)
+            requires text[], timeout float8, key text, batch text, parent_id uuid, inputs json,
+            depth int)
         ON CONFLICT DO NOTHING
         RETURNING id, target, place
     ), noted AS (

@@ -100,6 +100,8 @@ local function decide(offered_to)
     local cursor, more = table.remove(cursors), false
     if group.extended and room == 0 and string.sub(cursor.name, 1, 1) == 'u' then
       more = false
+    elseif group.limits[1] and limit_reached(kind_named(cursor.name)) then
+      more = false
     elseif not cursor.kind then
       cursor.kind, opened[#opened + 1] = kind_named(cursor.name), cursor
       more = open(cursor)
@@ -113,6 +115,7 @@ local function decide(offered_to)
           local load = machine.load
           load.holds[ticket], load.offers[#load.offers + 1] = hold, ticket
           occupy(machine, cursor.account)
+          count_towards_limits(load, cursor.kind)
           offered_to[machine.name] = machine
           if not cursor.kind.attended and machine.sessions >= machine.slots then room = room - 1 end
         else

@@ -4,7 +4,9 @@
 -- ARGV     the installation's id, the prefix of the wake-up channels, a JSON request, a random seed
 --
 -- The keys, after the prefix:
---   state                  hash: epoch, phase, version, extended, and a rebuild's token and cursor
+--   state                  hash: epoch, phase, version, extended, limits, and a rebuild's token
+--                          and cursor
+--   usage                  hash: limit -> the runs under it that are offered or running
 --   queue                  sorted set: run id by place
 --   versions               hash: run id -> the latest version seen
 --   lane:<kind>\n<account> sorted set: ticket by place. Runs in a lane are interchangeable
@@ -33,12 +35,15 @@ local now = call('TIME')
 now = now[1] + now[2] / 1e6
 
 -- A restart, failover or restore changes the server's run id, and a flush removes the state.
-local epoch = ARGV[1] .. string.match(call('INFO', 'server'), 'run_id:(%x+)')
-local state = call('HMGET', prefix .. 'state', 'epoch', 'phase', 'version', 'extended')
+-- LAYOUT is raised when the keys change shape, so that those of an older release are rebuilt.
+local LAYOUT = '2'
+local epoch = LAYOUT .. ARGV[1] .. string.match(call('INFO', 'server'), 'run_id:(%x+)')
+local state = call('HMGET', prefix .. 'state', 'epoch', 'phase', 'version', 'extended', 'limits')
 local group = {
   phase = state[1] == epoch and state[2] or 'stale', -- stale, wiping, loading or live
   version = tonumber(state[3]) or 0,
   extended = state[4] == '1',
+  limits = cjson.decode(state[5] or '[]'), -- [{name, at_most, flows}, ...]
 }
 local accepting = group.phase == 'loading' or group.phase == 'live'
 local STALE = '{"stale":true}'

@@ -23,7 +23,7 @@ local function count_sessions(machine)
   for _, hold in pairs(machine.load.holds) do occupy(machine, hold[1]) end
 end
 
-local function empty_load() return {asking = false, holds = {}, offers = {}} end
+local function empty_load() return {asking = false, holds = {}, offers = {}, counted = {}} end
 
 local function machine_named(name)
   if machines[name] == nil then
@@ -92,6 +92,7 @@ local function relist(machine)
 end
 
 local function note_change(machine)
+  recount(machine.load)
   count_sessions(machine)
   relist(machine)
   changed_machines[machine.name] = machine
@@ -109,6 +110,7 @@ local function withdraw_offers(machine)
 end
 
 local function save_machines()
+  save_usage()
   for name, machine in pairs(changed_machines) do
     call('HSET', prefix .. 'loads', name, cmsgpack.pack(machine.load))
   end

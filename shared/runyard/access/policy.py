@@ -1,0 +1,146 @@
+"""The one policy: which rows a user sees, as SQL, and which actions they may take.
+
+What is hidden is reported as not found. `PermissionDenied` is for what one sees and may not do.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from sqlalchemy import ColumnElement, Connection, FromClause, exists, false, insert, true
+
+from runyard.access.grants import SYSTEM, Grants, grants_of, grants_query
+from runyard.access.models import Privilege, Scope
+from runyard.caller import Caller
+from runyard.errors import PermissionDenied
+from runyard.stores.access_tables import audit, system_user
+from runyard.stores.connect import Stores
+from runyard.stores.job_tables import job
+from runyard.stores.tables import SYSTEM_USER, run
+from runyard.values import MAX_MESSAGE, escaped
+
+Condition = ColumnElement[bool]
+
+
+class Policy:
+    def __init__(self, stores: Stores, caller: Caller) -> None:
+        self.user = caller.user
+        self._stores = stores
+        self._caller = caller
+
+    @property
+    def grants(self) -> Grants:
+        if self.user == SYSTEM_USER:
+            return SYSTEM
+        if self._caller.grants:
+            return self._caller.grants
+        query, within = grants_query(system_user.c.name == self.user), self._caller.transaction
+        # A transaction that waited for a second connection could starve the pool.
+        [row] = within.execute(query) if within else self._stores.postgres.rows(query)
+        return grants_of(row)
+
+    def visible(self, table: FromClause) -> Condition:
+        """The rows of a table, or of an alias of one, that the user may see."""
+        return _visible(self.grants, table)
+
+    def jobs_open_to(self, privilege: Privilege) -> Condition:
+        grants = self.grants
+        return _visible(grants, job) & _in_scope(grants, privilege, job)
+
+    def own_runs(self) -> Condition:
+        return true() if self.grants.admin else run.c.owner == self.user
+
+    def steerable_runs(self) -> Condition:
+        """Those that the user may cancel, or give another priority."""
+        return self.own_runs() | _among(run.c.target, self.grants.managed_groups)
+
+    def require(self, allowed: object, action: str, who: str) -> None:
+        if not allowed:
+            raise PermissionDenied(f"{self.user} may not {action}. That is for {who}.")
+
+    def require_admin(self, action: str) -> None:
+        self.require(self.grants.admin, action, "admins")
+
+    def require_reader(self, action: str) -> None:
+        self.require(self.grants.sees_all, action, "admins and readers")
+
+    def require_manager(self, group: str, action: str) -> None:
+        grants = self.grants
+        manages = grants.admin or group in grants.managed_groups
+        self.require(manages, action, "the group's owner and co-owners, and admins")
+
+    def require_shared(self, names: Iterable[str], grants: Grants | None = None) -> None:
+        """For starting these flows, jobs or steps."""
+        grants = grants or self.grants
+        for name in () if grants.admin else names:
+            self.require(name in grants.flows, f"start {name!r}", "those it is shared with")
+
+    def require_submit(self, requests: Iterable[Mapping[str, Any]]) -> None:
+        if (grants := self.grants).admin:
+            return
+        own, connected = ("", grants.name.casefold()), set(grants.connections.values())
+        asked = {(it["flow"], it["target"], it["account"]) for it in requests}
+        for flow, target, account in sorted(asked):
+            self.require_shared([flow], grants)
+            self.require(
+                (target, account) in connected or (target in grants.groups and account in own),
+                f"run anything in {target!r}" + (f" as {account!r}" if account else ""),
+                "those with a connection for it, or with the group and under their own name",
+            )
+
+    def audit(
+        self, within: Connection, action: str, kind: str, *subjects: object, detail: object = ""
+    ) -> None:
+        """Record an action, in the transaction that takes it."""
+        entry = {"actor": self.user, "action": action, "kind": kind}
+        entry["detail"] = escaped(str(detail), MAX_MESSAGE)
+        if subjects:
+            within.execute(insert(audit).values(entry), [{"subject": str(it)} for it in subjects])
+
+
+def _visible(grants: Grants, table: FromClause) -> Condition:
+    name, row = getattr(table, "element", table).description, table.c
+    if name == "asyncoperation":
+        return ~row.deleted & _in_scope(grants, Privilege.READ, table)
+    if name == "fileattachment":
+        runs, jobs = run.alias(), job.alias()
+        return exists().where(runs.c.id == row.objectid, _visible(grants, runs)) | exists().where(
+            jobs.c.id == row.objectid, _visible(grants, jobs)
+        )
+    if grants.sees_all:
+        return true()
+    groups = grants.groups | {target for target, _ in grants.connections.values()}
+    match name:
+        case "run":
+            shared = _among(row.flow, grants.flows) | _among(row.target, grants.managed_groups)
+            return (row.owner == grants.name) | shared
+        case "machine_group":
+            return _among(row.name, groups)
+        case "machine":
+            return _among(row.group_name, groups)
+        case "flow":
+            return _among(row.name, grants.flows)
+        case "connection":
+            return _among(row.name, grants.connections)
+        case "systemuser" | "team":
+            return (row.business_unit == grants.business_unit) | row.id.in_(grants.principals)
+        case "businessunit":
+            return row.id == grants.business_unit
+        case "handler":
+            jobs = job.alias()
+            known = exists().where(jobs.c.handler == row.name, _visible(grants, jobs))
+            return _among(row.name, grants.flows) | known
+    return false()
+
+
+def _in_scope(grants: Grants, privilege: Privilege, jobs: FromClause) -> Condition:
+    scope = grants.scope(privilege)
+    if scope == Scope.ALL:
+        return true()
+    own = jobs.c.owner_id.in_(grants.principals)
+    return (
+        own if scope == Scope.OWN else own | (jobs.c.owning_business_unit == grants.business_unit)
+    )
+
+
+def _among(column: ColumnElement[Any], names: Iterable[str]) -> Condition:
+    return column.in_(listed) if (listed := sorted(names)) else false()

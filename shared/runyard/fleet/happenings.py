@@ -1,0 +1,98 @@
+"""The fleet's own events. Each is noted with its commit, and a scheduler makes jobs of it."""
+
+from datetime import timedelta
+from typing import Any
+
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Text,
+    any_,
+    delete,
+    exists,
+    func,
+    insert,
+    literal,
+    select,
+    update,
+)
+
+from runyard.caller import Caller
+from runyard.ids import give_ids
+from runyard.jobs.changes import JobChange
+from runyard.jobs.events import step_row
+from runyard.jobs.inserting import insert_jobs
+from runyard.jobs.models import Event
+from runyard.jobs.requests import MAX_DEPTH
+from runyard.queues.entries import among
+from runyard.slots.threads import logger
+from runyard.stores.job_tables import handler
+from runyard.stores.tables import SYSTEM_USER, fleet_event, machine, run, worker
+
+RUN_FAILED, MACHINE_LOST, QUARANTINED = "RunFailed", "MachineLost", "MachineQuarantined"
+_PAGE = 500
+# A step goes on listening while its schedulers restart, but not once it has left the code.
+_LISTENS_FOR = timedelta(days=1)
+_OF_A_RUN = (
+    *("id", "flow", "target", "machine", "run_as", "batch", "key", "owner", "attempt"),
+    *("error_code", "error_message"),
+)
+
+
+def announce_machines(
+    connection: Connection, message: str, which: ColumnElement[bool], reason: str
+) -> None:
+    about = ("name", machine.c.name, "group", machine.c.group_name, "reason", literal(reason, Text))
+    events = select(literal(message), machine.c.id, func.json_build_object(*about)).where(which)
+    connection.execute(insert(fleet_event).from_select(["message", "regarding", "payload"], events))
+
+
+def note_listeners(connection: Connection) -> None:
+    served = exists().where(handler.c.name == any_(worker.c.handlers))
+    steps = select(handler.c.name).where(handler.c.message.is_not(None), served)
+    unlocked = handler.c.name.in_(steps.with_for_update(skip_locked=True).correlate(None))
+    connection.execute(update(handler).where(unlocked).values(served_on=func.now()))
+
+
+def relay_page(change: JobChange) -> bool:
+    """Returns whether there may be more."""
+    connection = change.connection
+    page = select(fleet_event.c.id).order_by("id").limit(_PAGE).with_for_update(skip_locked=True)
+    taking = delete(fleet_event).where(fleet_event.c.id == any_(func.array(page.scalar_subquery())))
+    noted = sorted(connection.execute(taking.returning(fleet_event)))
+    listening = select(handler).where(handler.c.served_on > func.now() - _LISTENS_FOR)
+    steps = connection.execute(listening.order_by(handler.c.name)).all()
+    rows = [
+        step_row(Caller(SYSTEM_USER, depth=event.depth - 1), step.name, event)
+        for event in (_events(connection, noted) if steps else ())
+        for step in steps
+        if step.message == event.message.casefold() and step.entity in ("", event.entity)
+    ]
+    if rows:
+        give_ids(rows)
+        change.woke(insert_jobs(change.stores.postgres, connection, SYSTEM_USER, rows)[1])
+    return len(noted) == _PAGE
+
+
+def _events(connection: Connection, noted: list[Any]) -> list[Event]:
+    failed = select(*run.c[_OF_A_RUN], run.c.depth).where(among(it.regarding for it in noted))
+    runs = {row.id: row._asdict() for row in connection.execute(failed)}
+    events = []
+    for it in noted:
+        if not (payload := it.payload or runs.get(it.regarding)):
+            continue
+        if (depth := (payload.pop("depth", None) or 0) + 1) > MAX_DEPTH:
+            logger.warning("No event for run %s: steps and runs are in a loop.", it.regarding)
+            continue
+        events.append(
+            Event(
+                message=it.message,
+                entity="run" if it.message == RUN_FAILED else "machine",
+                payload=payload,
+                regarding=it.regarding,
+                depth=depth,
+                published_by=SYSTEM_USER,
+                published_on=it.at,
+            )
+        )
+    return events

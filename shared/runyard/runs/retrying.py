@@ -1,0 +1,109 @@
+"""Retrying by hand: a new run takes the place, and the key, of one that did not succeed."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import groupby
+from operator import attrgetter
+from typing import Any
+from uuid import UUID
+
+import orjson
+from sqlalchemy import Connection, Text, bindparam, cast, func, insert, select, update
+
+from runyard.access.grants import SYSTEM
+from runyard.access.policy import Condition, Policy
+from runyard.caller import Caller
+from runyard.errors import InvalidState
+from runyard.jobs.requests import next_depth
+from runyard.queues.entries import among
+from runyard.queues.queue import sync_queues
+from runyard.runs.models import Run, State
+from runyard.runs.submit import submit
+from runyard.stores.connect import Stores
+from runyard.stores.tables import run, run_event
+from runyard.values import to_json_object
+
+# Their work may have been done.
+UNKNOWN_OUTCOMES = ("MachineLost", "RunTimeout")
+_COPIED = (
+    *("flow", "target", "run_as", "account", "mode", "priority", "requires", "key", "batch"),
+)
+_SUCCEEDED_LATE = func.coalesce(run.c.late_result["state"].as_string() == "succeeded", False)
+
+
+def retry(
+    stores: Stores,
+    caller: Caller,
+    which: Condition,
+    include_unknown: bool,
+    inputs: Mapping[str, Any] | None = None,
+) -> list[Run]:
+    """Retry those of the runs that can be, in their first order. All or nothing."""
+    next_depth(caller)
+    policy = Policy(stores, caller)
+    wanted = [
+        which,
+        policy.own_runs(),
+        run.c.state.in_(("failed", "canceled")),
+        run.c.retried_as.is_(None),
+        ~_SUCCEEDED_LATE,
+    ]
+    if not include_unknown:
+        wanted.append(func.coalesce(run.c.error_code, "").not_in(UNKNOWN_OUTCOMES))
+    grants = policy.grants
+    columns = select(
+        *run.c[_COPIED], *run.c["id", "owner", "asked_timeout"], cast(run.c.inputs, Text)
+    )
+    with stores.postgres.transaction(patient=True) as connection:
+        locking = columns.where(*wanted).order_by(run.c.rank).with_for_update(key_share=True)
+        old = connection.execute(locking).all()
+        connection.execute(update(run).where(among(it.id for it in old)).values(key=None))
+        new: list[Run] = []
+        for owner, rows in groupby(old, attrgetter("owner")):
+            # The owner stays, since keys are theirs. The right to submit is the caller's.
+            as_owner = replace(caller, user=owner, grants=SYSTEM if grants.admin else grants)
+            requests = [_request(row, inputs) for row in rows]
+            new += submit(stores, as_owner, requests, connection, bulk=False)
+        if new:
+            _link(connection, policy, {it.id: its.id for it, its in zip(old, new, strict=True)})
+    sync_queues(stores, new)
+    return [its.model_copy(update={"retry_of": it.id}) for it, its in zip(old, new, strict=True)]
+
+
+def refusal(found: Run) -> InvalidState:
+    """Why `retry` has left this run out."""
+    if found.retried_as:
+        why = f"it has been, as run {found.retried_as}"
+    elif found.state not in (State.FAILED, State.CANCELED):
+        why = f"its state is {found.state}"
+    elif found.late_result and found.late_result.state == State.SUCCEEDED:
+        why = "its machine has since reported that it succeeded"
+    else:
+        why = (
+            f"after {found.error_code} it may have done its work. "
+            "Check that it has not, and then retry it with include_unknown"
+        )
+    return InvalidState(f"Run {found.id} cannot be retried: {why}.")
+
+
+def _request(row: Any, corrections: Mapping[str, Any] | None) -> dict[str, Any]:
+    inputs = row.inputs
+    if corrections is not None:
+        corrected = orjson.loads(inputs) | orjson.loads(to_json_object("inputs", corrections))
+        inputs = to_json_object("inputs", corrected)
+    copied = {name: getattr(row, name) for name in _COPIED}
+    return copied | {
+        "inputs": orjson.Fragment(inputs),
+        "timeout": row.asked_timeout,
+        "check": False,
+    }
+
+
+def _link(connection: Connection, policy: Policy, successors: dict[UUID, UUID]) -> None:
+    pairs = [{"old": old, "new": new} for old, new in successors.items()]
+    old, new = (bindparam(name, type_=run.c.id.type) for name in ("old", "new"))
+    connection.execute(update(run).where(run.c.id == old).values(retried_as=new), pairs)
+    connection.execute(update(run).where(run.c.id == new).values(retry_of=old), pairs)
+    entries = [{"run_id": it, "detail": f"as run {its}"} for it, its in successors.items()]
+    connection.execute(insert(run_event).values(event="retried", actor=policy.user), entries)
+    policy.audit(connection, "retried", "run", *successors)
