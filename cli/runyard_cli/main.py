@@ -7,7 +7,17 @@ from typing import Annotated
 import typer
 
 from runyard.errors import RunyardError
-from runyard_cli.commands import groups, jobs, machines, runs, schedules, services, submit
+from runyard_cli.commands import (
+    access,
+    batches,
+    groups,
+    jobs,
+    machines,
+    runs,
+    schedules,
+    services,
+    submit,
+)
 from runyard_cli.text import report
 
 app = typer.Typer(
@@ -21,11 +31,13 @@ app.add_typer(services.commands)
 app.add_typer(submit.top_commands)
 app.add_typer(runs.top_commands)
 app.add_typer(runs.commands, name="run")
+app.add_typer(batches.commands, name="batch")
 app.add_typer(jobs.top_commands)
 app.add_typer(jobs.commands, name="job")
 app.add_typer(schedules.commands, name="schedule")
 app.add_typer(machines.commands, name="machine")
 app.add_typer(groups.commands, name="group")
+app.add_typer(access.commands, name="access")
 
 
 @app.callback(invoke_without_command=True)

@@ -17,8 +17,8 @@ from rich.text import Text
 
 from runyard import (
     Explanation,
+    Forecast,
     Group,
-    HistoryEntry,
     Job,
     JobExplanation,
     Machine,
@@ -54,17 +54,19 @@ def show_view(view: RenderableType) -> None:
 def view_of(result: BaseModel | Sequence[BaseModel], empty: str = "None.") -> RenderableType:
     if isinstance(result, Explanation):
         return _explanation(result)
+    if isinstance(result, Forecast):
+        return Text(printable(f"{_text(result.at) or 'Unknown'}. {result.message}"))
     if isinstance(result, JobExplanation):
         return Text(printable(f"{result.message} ({result.reason})"))
     if isinstance(result, BaseModel):
-        fields = [(name, value) for name, value in result if value not in (None, ())]
+        fields = [(name, value) for name, value in result if value not in (None, (), {})]
         return table([{"field": name, "value": value} for name, value in fields], header=False)
     return table([_row(item) for item in result]) if result else Text(empty)
 
 
 def table(rows: Sequence[Mapping[str, Any]], header: bool = True) -> Table:
     view = Table(box=None, pad_edge=False, show_header=header, header_style="bold")
-    used = [name for name in rows[0] if any(row[name] not in (None, "", ()) for row in rows)]
+    used = [name for name in rows[0] if any(row[name] not in (None, "", (), {}) for row in rows)]
     for name in used:
         view.add_column(name.upper(), overflow="fold", no_wrap=name == "id")
     for row in rows:
@@ -87,6 +89,10 @@ def show_counts(rows: list[dict[str, Any]]) -> None:
         for row in rows
     ]
     show_view(table(shown) if shown else Text("No such jobs."))
+
+
+def show_queue(entries: Sequence[QueueEntry], starts: Mapping[UUID, datetime]) -> None:
+    show_view(table([_row(it) | {"likely start": starts.get(it.run.id)} for it in entries]))
 
 
 def short(run_id: UUID) -> str:
@@ -114,11 +120,11 @@ def _text(value: Any) -> str:
         case tuple():
             return ", ".join(map(_text, value))
         case dict() | list() | BaseModel():
-            return orjson.dumps(value, BaseModel.model_dump).decode()
+            return orjson.dumps(value, BaseModel.model_dump, orjson.OPT_NON_STR_KEYS).decode()
     return str(value)
 
 
-def _row(item: BaseModel) -> dict[str, Any]:
+def _row(item: BaseModel | str) -> dict[str, Any]:
     match item:
         case QueueEntry(run=run):
             priority = f"{run.priority}, moved" if run.moved_to_top else run.priority
@@ -136,7 +142,9 @@ def _row(item: BaseModel) -> dict[str, Any]:
             return {"name": item.name, "starts": what} | rule | {"next": item.next_times[:1]}
         case Machine():
             head = {"name": item.name, "group": item.group, "status": _status(item)}
-            return head | picked(item, "slots running labels signed_in")
+            return head | picked(
+                item, "slots running labels signed_in app_version maintenance_reason"
+            )
         case Group():
             extended = "on" if item.extended_active else "off"
             return {
@@ -144,8 +152,9 @@ def _row(item: BaseModel) -> dict[str, Any]:
                 "machines": len(item.machines),
                 "extended": extended if item.extended is not None else f"auto ({extended})",
             } | picked(item, "queue_timeout maintenance")
-    assert isinstance(item, HistoryEntry)
-    return dict(item)
+        case str():
+            return {"name": item}
+    return {name.replace("_", " "): value for name, value in item if name != "business_unit_id"}
 
 
 def picked(item: BaseModel, fields: str) -> dict[str, Any]:
@@ -155,6 +164,8 @@ def picked(item: BaseModel, fields: str) -> dict[str, Any]:
 def _status(machine: Machine) -> str:
     if not machine.online:
         return "offline"
+    if machine.quarantined:
+        return "quarantined"
     return "ready" if machine.ready else "shutting down" if machine.draining else "maintenance"
 
 

@@ -8,6 +8,7 @@ from runyard.flows.loading import load_app
 from runyard.handlers.builtin import BUILT_IN
 from runyard.monitoring.celery_app import celery_app
 from runyard.monitoring.events import Events
+from runyard.monitoring.logs import also_logging
 from runyard.monitoring.node import Node
 from runyard.slots.attempt import Attempt, Result
 from runyard.slots.host import Host
@@ -47,7 +48,7 @@ def run_scheduler(reference: str | None, concurrency: int, threads: bool) -> Non
 
     celery, hostname = celery_app(yard.settings), f"scheduler@{socket.gethostname()}-{os.getpid()}"
     events = Events(celery, hostname)
-    worker = Worker(stores, lease, source, execute, events.note)
+    worker = Worker(stores, lease, source, execute, also_logging(yard.settings, "job", events.note))
     worker.handle_signals()
     start_beat(celery, worker.threads, Timers(timer_stores).schedule() | job_timers.schedule())
     logger.info(

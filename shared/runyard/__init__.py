@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from runyard.flows.app import App
     from runyard.flows.catalog import FlowInfo
     from runyard.flows.context import Context
+    from runyard.forecasts.forecast import Forecast
     from runyard.handlers.workflow import WorkflowContext
     from runyard.jobs.codes import JobError, StateCode, StatusCode
     from runyard.jobs.explain import JobExplanation, JobReason
@@ -49,6 +50,7 @@ _LAZY = {
     "flows.app": ("App",),
     "flows.catalog": ("FlowInfo",),
     "flows.context": ("Context",),
+    "forecasts.forecast": ("Forecast",),
     "handlers.workflow": ("WorkflowContext",),
     "jobs.codes": ("JobError", "StateCode", "StatusCode"),
     "jobs.explain": ("JobExplanation", "JobReason"),
@@ -82,6 +84,7 @@ __all__ = [
     "Event",
     "Explanation",
     "FlowInfo",
+    "Forecast",
     "Group",
     "HistoryEntry",
     "InvalidInput",

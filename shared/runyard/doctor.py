@@ -1,13 +1,18 @@
 """Looks for what keeps an installation from working, or slows it down."""
 
+import time
+from collections.abc import Iterator
 from datetime import timedelta
 
-from sqlalchemy import any_, exists, func, select, text
+from sqlalchemy import exists, func, select, text
 
+from runyard.client import Client
 from runyard.errors import Unavailable
-from runyard.stores.connect import Stores
+from runyard.jobs.explain import served_by_a_worker
+from runyard.queues.entries import IN_QUEUE
+from runyard.runs.explain import Reason
 from runyard.stores.job_tables import job
-from runyard.stores.tables import installation, worker
+from runyard.stores.tables import group, installation, machine, run, worker
 
 _OLD_TRANSACTIONS = """
     SELECT pid, usename, application_name, date_part('epoch', now() - xact_start) AS seconds
@@ -17,30 +22,94 @@ _OLD_TRANSACTIONS = """
         AND xact_start < now() - make_interval(secs => :seconds)
     ORDER BY xact_start
 """
+_SKEW_SECONDS = 5
+# What a queue is for: these pass by themselves.
+_ORDINARY_WAITS = {
+    *(Reason.NO_FREE_SLOT, Reason.SESSION_BUSY, Reason.SESSION_OPEN),
+    *(Reason.ASSIGNED, Reason.NOT_QUEUED, Reason.RETRY_DELAY),
+}
 
 
-def problems(stores: Stores, old_seconds: float) -> list[str]:
-    postgres, found = stores.postgres, []
-    try:
-        stores.check()
-    except Unavailable as error:
-        found.append(str(error))
-    if postgres.rows(
-        select(installation).where(installation.c.watched_on < func.now() - timedelta(seconds=10))
-    ):
-        found.append("No scheduler is running. Start `runyard scheduler`.")
-    for old in postgres.rows(text(_OLD_TRANSACTIONS).bindparams(seconds=old_seconds)):
-        found.append(
+def problems(yard: Client, old_seconds: float) -> list[str]:
+    found: dict[str, None] = {}
+    for check in (_schedulers, _redis, _clocks, _transactions, _machines, _queues, _handlers):
+        try:
+            for problem in check(yard, old_seconds):
+                found[problem] = None
+        except Unavailable as error:
+            found[str(error)] = None
+    return list(found)
+
+
+def _schedulers(yard: Client, _: float) -> Iterator[str]:
+    unwatched = installation.c.watched_on < func.now() - timedelta(seconds=10)
+    if yard.stores.postgres.rows(select(installation).where(unwatched)):
+        yield "No scheduler is running. Start `runyard scheduler`."
+
+
+def _redis(yard: Client, _: float) -> Iterator[str]:
+    with yard.stores.redis.translating():
+        memory = yard.stores.redis.client.info("memory")
+    most, policy = memory.get("maxmemory"), memory.get("maxmemory_policy", "noeviction")
+    # The volatile policies take only keys that expire, and Runyard's do not.
+    if policy.startswith("allkeys"):
+        yield f"Redis may evict queues ({policy}). Set `maxmemory-policy noeviction`."
+    if most and memory["used_memory"] > 0.9 * most:
+        yield "Redis has used over 90% of its `maxmemory`. Raise that."
+
+
+def _clocks(yard: Client, _: float) -> Iterator[str]:
+    postgres = yard.stores.postgres
+    live = select(worker.c.host, worker.c.clock_ahead).where(worker.c.lease_until > func.now())
+    ahead = {f"a worker on {host}": seconds or 0 for host, seconds in postgres.rows(live)}
+    ahead["this machine"] = -postgres.rows(select(func.now()))[0][0].timestamp() + time.time()
+    with yard.stores.redis.translating():
+        ahead["Redis"] = yard.stores.redis.client.time()[0] - time.time() + ahead["this machine"]
+    for name, seconds in ahead.items():
+        if abs(seconds) > _SKEW_SECONDS:
+            side = "ahead of" if seconds > 0 else "behind"
+            yield f"The clock of {name} is {abs(seconds):,.0f} s {side} Postgres's. Check NTP."
+
+
+def _transactions(yard: Client, seconds: float) -> Iterator[str]:
+    for old in yard.stores.postgres.rows(text(_OLD_TRANSACTIONS).bindparams(seconds=seconds)):
+        yield (
             f"Postgres process {old.pid} ({old.usename}, {old.application_name or 'no name'}) has "
             f"had a transaction open for {old.seconds:,.0f} s, so dead rows pile up. End it."
         )
-    waiting = select(job.c.handler, func.count().label("jobs")).where(
-        job.c.state_code == 0, ~job.c.blocked
-    )
+
+
+def _machines(yard: Client, _: float) -> Iterator[str]:
+    taken = func.bool_and(func.cardinality(machine.c.signed_in) >= machine.c.slots)
+    online = select(machine.c.group_name).where(machine.c.worker_id.is_not(None))
+    full = online.group_by(machine.c.group_name).having(taken).subquery()
+    wanted = exists().where(run.c.target == full.c.group_name, IN_QUEUE, run.c.mode == "unattended")
+    for (name,) in yard.stores.postgres.rows(select(full).where(wanted)):
+        yield (
+            f"Signed-in users take every slot in {name}, so its unattended runs cannot start. "
+            "Sign one out, or add a slot."
+        )
+    for it in yard.machines.list():
+        if it.quarantined:
+            yield f"{it.name}: {it.maintenance_reason}"
+
+
+def _queues(yard: Client, seconds: float) -> Iterator[str]:
+    queued = select(run.c.id, run.c.waiting_since).where(run.c.target == group.c.name, IN_QUEUE)
+    first = queued.order_by(run.c.place).limit(1).lateral()
+    old = first.c.waiting_since < func.now() - timedelta(seconds=seconds)
+    for name, limits, run_id in yard.stores.postgres.rows(
+        select(group.c.name, group.c.limits, first.c.id).join_from(group, first, old)
+    ):
+        why = yard.runs.explain(run_id)
+        moving = why.limit and limits.get(why.limit, {}).get("at_most")
+        if why.reason not in _ORDINARY_WAITS and not moving:
+            yield f"The first run in {name}, {run_id}, is blocked. {why.message}"
+
+
+def _handlers(yard: Client, _: float) -> Iterator[str]:
+    waiting = select(job.c.handler, func.count()).where(job.c.state_code == 0, ~job.c.blocked)
     ready = waiting.group_by(job.c.handler).subquery()
-    served = exists().where(
-        ready.c.handler == any_(worker.c.handlers), worker.c.lease_until > func.now()
-    )
-    for name, count in postgres.rows(select(ready).where(~served).order_by(ready.c.handler)):
-        found.append(f"No worker has the handler {name}, for which {count:,} jobs are waiting.")
-    return found
+    unserved = select(ready).where(~served_by_a_worker(ready.c.handler)).order_by(ready.c.handler)
+    for name, count in yard.stores.postgres.rows(unserved):
+        yield f"No worker has the handler {name}, for which {count:,} jobs are waiting."

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
 import platformdirs
@@ -28,6 +28,7 @@ class Settings(BaseSettings):
     namespace: str = "runyard"
     home: Path = Field(default_factory=lambda: platformdirs.user_data_path("runyard"))
     secrets_dir: Path | None = None
+    log_format: Literal["text", "json"] = "text"
     lease_seconds: float = Field(default=30, ge=2, le=86_400)
     storage_limit_gb: float = Field(default=50, gt=0)
     stop_grace_seconds: float = Field(default=10, ge=0, le=86_400)

@@ -42,7 +42,7 @@ Name = Annotated[
 Names = Annotated[frozenset[Name], BeforeValidator(one_or_many)]
 # Well within what every time zone can show.
 Moment = Annotated[
-    AwareDatetime, Field(ge=datetime(1000, 1, 1, tzinfo=UTC), lt=datetime(9999, 1, 1, tzinfo=UTC))
+    AwareDatetime, Field(ge=datetime(1000, 1, 1, tzinfo=UTC), lt=datetime(9998, 1, 1, tzinfo=UTC))
 ]
 Seconds = Annotated[float, Field(gt=0, le=_TEN_YEARS, allow_inf_nan=False)]
 Several = Annotated[int, Field(ge=1, le=10_000)]

@@ -9,6 +9,7 @@ from runyard.flows.app import App
 from runyard.flows.loading import load_app
 from runyard.monitoring.celery_app import celery_app
 from runyard.monitoring.events import Events
+from runyard.monitoring.logs import also_logging
 from runyard.monitoring.node import Node
 from runyard.slots.attempt import Attempt
 from runyard.slots.host import Host
@@ -59,7 +60,8 @@ def run_agent(options: AgentOptions) -> None:
 
     celery, hostname = celery_app(yard.settings), f"agent@{options.name}"
     events = Events(celery, hostname)
-    worker = Worker(stores, lease, RunSource(stores, lease, offer), pool.execute, events.note)
+    observe = also_logging(yard.settings, "run", events.note)
+    worker = Worker(stores, lease, RunSource(stores, lease, offer), pool.execute, observe)
     worker.handle_signals()
     served = options.name if options.simulate is None else f"{options.simulate} machines"
     logger.info(

@@ -4,6 +4,7 @@ from typing import Any
 
 from runyard.errors import InvalidState, Unavailable
 from runyard.fleet import membership
+from runyard.forecasts.durations import Tally
 from runyard.queues.index import flow_of, kind_of, wake_channel
 from runyard.queues.queue import Queue
 from runyard.slots.attempt import RELEASED, Attempt
@@ -32,6 +33,7 @@ class RunSource:
         self._machines = {name: Sessions(offer.slots) for name in offer.names}
         self._claimer = Claimer(Queue(stores, offer.group), str(lease.worker_id), self._machines)
         self._record = Record(stores, lease)
+        self._tally = Tally(stores.postgres, offer.group)
         self._health = Health(stores, offer.names)
         # Every attempt from its start until Postgres has its end, with its ticket.
         self._tickets: dict[Attempt, str] = {}
@@ -53,6 +55,7 @@ class RunSource:
             claims = self._claimer.claim(asking=not self._draining)
             started += self._record_ends_and_start(claims)
             self._claimer.follow_up()
+            self._tally.save_if_due()
         except Unavailable as error:
             # The lost reply may have been a start, so nothing is claimed before a rejoin.
             warn(error)
@@ -97,6 +100,7 @@ class RunSource:
             self._claimer.release(attempt.machine, self._tickets[attempt])
         self._released_ends += ends
         self._health.note(ends)
+        self._tally.note(ends)
 
     def _record_ends_and_start(self, claims: Claims) -> list[Attempt]:
         ends = self._released_ends

@@ -5,6 +5,7 @@ from uuid import UUID
 
 import typer
 
+from runyard_cli.commands.attachments import FileName, SaveTo, show_attachments
 from runyard_cli.commands.common import (
     Json,
     Limit,
@@ -160,6 +161,12 @@ def logs(id: Id, json: Json = False) -> None:
     show_log(jobs.logs(job_id), json)
 
 
+@commands.command()
+def attachments(id: Id, name: FileName = None, save: SaveTo = None, json: Json = False) -> None:
+    """List a job's attachments, save them, or print one."""
+    show_attachments(*_found(id), name, save, json)
+
+
 @commands.command("wait")
 def wait_for_job(
     id: Id,
@@ -193,13 +200,15 @@ def diagnose(
 
 @top_commands.command()
 def doctor(
-    older_than: Annotated[float, option("Seconds after which a transaction is old.")] = 60,
+    older_than: Annotated[
+        float, option("Seconds after which a transaction, or a wait, is too long.")
+    ] = 60,
     json: Json = False,
 ) -> None:
     """Look for what stops or slows this installation. Exits 1 if there is anything."""
     from runyard.doctor import problems
 
-    found = problems(client().stores, older_than)
+    found = problems(client(), older_than)
     show(found, json) if json else print(printable("\n".join(found)) or "Nothing is wrong.")
     raise typer.Exit(bool(found))
 
@@ -209,7 +218,15 @@ def _found(part: str) -> tuple["Jobs", UUID]:
     return jobs, jobs.find(part)
 
 
+def warn_if_unserved(jobs: "Jobs", handler: str) -> None:
+    if not jobs.is_served(handler):
+        typer.echo(
+            printable(f"No worker has the handler {handler} yet, so it will wait."), err=True
+        )
+
+
 def _show_new(jobs: "Jobs", job: "Job", wait: bool, as_json: bool) -> None:
+    warn_if_unserved(jobs, job.handler)
     if wait:
         typer.echo(f"Waiting for job {job.id}.", err=True)
         _show_end(jobs.wait(job), as_json)
@@ -222,7 +239,5 @@ def _show_new(jobs: "Jobs", job: "Job", wait: bool, as_json: bool) -> None:
 def _show_end(job: "Job", as_json: bool) -> None:
     show(job, as_json)
     if job.status_code != job.status_code.SUCCEEDED:
-        report(
-            f"The job ended as {job.status_code.label}. See `runyard job logs {job.id.hex[-8:]}`."
-        )
+        report(f"The job ended as {job.status_code.label}. {job.friendly_message or ''}")
         raise typer.Exit(1)

@@ -24,9 +24,20 @@ def show_machine(name: str, json: Json = False) -> None:
 
 
 @commands.command()
-def maintenance(name: str, switch: OnOrOff, json: Json = False) -> None:
+def maintenance(name: str, switch: OnOrOff, reason: str | None = None, json: Json = False) -> None:
     """Keep new runs off a machine, or allow them again."""
-    show(client().machines.set_maintenance(name, switch == Switch.ON), json)
+    show(client().machines.set_maintenance(name, switch == Switch.ON, reason), json)
+
+
+@commands.command()
+def drain(
+    name: str,
+    wait: Annotated[bool, typer.Option("--wait", help="Until nothing is running there.")] = False,
+    timeout: Annotated[float | None, typer.Option(help="Give up after this many seconds.")] = None,
+    json: Json = False,
+) -> None:
+    """Take a machine out of service, as for a deployment. `maintenance NAME off` ends that."""
+    show(client().machines.drain(name, wait=wait, timeout=timeout), json)
 
 
 @commands.command()

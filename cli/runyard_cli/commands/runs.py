@@ -1,5 +1,6 @@
 """`runyard queue` and `runyard run`."""
 
+import sys
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, Any
@@ -7,6 +8,7 @@ from uuid import UUID
 
 import typer
 
+from runyard_cli.commands.attachments import FileName, SaveTo, show_attachments
 from runyard_cli.commands.common import (
     Json,
     Limit,
@@ -14,6 +16,7 @@ from runyard_cli.commands.common import (
     client,
     note_more,
     option,
+    parsed_pairs,
     parsed_time,
     show,
     show_log,
@@ -27,6 +30,9 @@ if TYPE_CHECKING:
 top_commands = typer.Typer()
 commands = typer.Typer(help="See and steer runs.")
 
+IncludeUnknown = Annotated[
+    bool, option("Also those that may have done their work.", "--include-unknown")
+]
 Id = Annotated[str, typer.Argument(help="A run's id, or enough of its start or its end.")]
 
 
@@ -47,7 +53,10 @@ def queue(
         if entries != shown:
             if watch:
                 views.console().clear()
-            show(entries, json, "Nothing is running or waiting.")
+            if json or not entries:
+                show(entries, json, "Nothing is running or waiting.")
+            else:
+                views.show_queue(entries, runs.forecasts(target, limit, offset))
         if not watch:
             return note_more(entries, limit, offset)
         shown = entries
@@ -93,6 +102,7 @@ def _on_one_run(name: str, call: str, summary: str) -> None:
 
 _on_one_run("show", "get", "Show a run.")
 _on_one_run("explain", "explain", "Say why a run is waiting.")
+_on_one_run("forecast", "forecast", "Say when a queued run is likely to start.")
 _on_one_run("history", "history", "Show what has happened to a run, when, and by whom.")
 _on_one_run("move-to-top", "move_to_top", "Put a queued run ahead of all others.")
 _on_one_run("undo-move-to-top", "undo_move_to_top", "Return a moved run to its own place.")
@@ -115,6 +125,31 @@ def logs(id: Id, json: Json = False) -> None:
     """Print a run's output."""
     runs, run_id = _found(id)
     show_log(runs.logs(run_id), json)
+
+
+@commands.command()
+def attachments(id: Id, name: FileName = None, save: SaveTo = None, json: Json = False) -> None:
+    """List a run's attachments, save them, or print one."""
+    show_attachments(*_found(id), name, save, json)
+
+
+@commands.command()
+def retry(
+    ids: Annotated[list[str], typer.Argument(help="One failed or canceled run, or several.")],
+    inputs: Annotated[list[str] | None, option("A corrected input.", "--input", "-i")] = None,
+    include_unknown: IncludeUnknown = False,
+    json: Json = False,
+) -> None:
+    """Follow runs that did not succeed with new ones, and print the new ids."""
+    runs, corrected = client().runs, parsed_pairs("--input", inputs) or None
+    found = list({runs.find(part) for part in ids})
+    if len(found) == 1:
+        new = [runs.retry(found[0], corrected, include_unknown=include_unknown)]
+    else:
+        new = runs.retry(found, corrected, include_unknown=include_unknown)
+    show(new, json) if json else print(*(run.id for run in new), sep="\n")
+    if left_out := len(found) - len(new):
+        print(f"Left out {left_out}. Retry one by itself to see why.", file=sys.stderr)
 
 
 @commands.command("wait")

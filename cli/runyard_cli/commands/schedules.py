@@ -6,7 +6,7 @@ from zoneinfo import ZoneInfo
 import typer
 
 from runyard_cli.commands.common import Json, client, option, parsed_pairs, parsed_time, show
-from runyard_cli.commands.jobs import Data, Start, Timezone
+from runyard_cli.commands.jobs import Data, Start, Timezone, warn_if_unserved
 from runyard_cli.text import printable
 
 if TYPE_CHECKING:
@@ -46,7 +46,8 @@ def set_schedule(
         "requires": requires or None,
         "timeout": timeout,
     }
-    schedule = client().schedules.set(
+    yard = client()
+    schedule = yard.schedules.set(
         name,
         recurrence,
         job=job,
@@ -57,6 +58,8 @@ def set_schedule(
         catch_up_within=catch_up_within,
         **{argument: value for argument, value in run.items() if value is not None},
     )
+    if job:
+        warn_if_unserved(yard.jobs, job)
     _show_times(schedule, json)
 
 

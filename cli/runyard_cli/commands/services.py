@@ -1,6 +1,5 @@
 """The commands that start something."""
 
-import logging
 import os
 import socket
 import sys
@@ -132,11 +131,10 @@ def flower(
 
 
 def _serve(service: Callable[[], None]) -> NoReturn:
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-    logger = logging.getLogger("runyard")
-    logger.handlers, logger.propagate = [handler], False
-    logger.setLevel(logging.INFO)
+    from runyard.monitoring import logs
+    from runyard.settings import Settings
+
+    logs.set_up(Settings.load())
     status = 0
     try:
         service()

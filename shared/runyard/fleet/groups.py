@@ -15,7 +15,7 @@ from runyard.queues.entries import QUEUED
 from runyard.queues.queue import Queue
 from runyard.stores.access_tables import share
 from runyard.stores.connect import Stores
-from runyard.stores.tables import flow, flow_schema, group, machine, run
+from runyard.stores.tables import flow, flow_duration, flow_schema, group, machine, run
 from runyard.values import Count, Names, Seconds, Several, checked, checked_name
 
 _MEMBERS = select(machine.c.name).where(machine.c.group_name == group.c.name).order_by("name")
@@ -118,7 +118,8 @@ class Groups:
             if connection.scalar(select(exists().where(run.c.target == name, QUEUED))):
                 raise InvalidState(f"The group {name!r} still has queued runs. Cancel them first.")
             connection.execute(delete(group).where(group.c.name == name))
-            connection.execute(delete(flow_schema).filter_by(group_name=name))
+            for table in (flow_schema, flow_duration):
+                connection.execute(delete(table).filter_by(group_name=name))
             connection.execute(delete(share).filter_by(kind="group", name=name))
             self._policy.audit(connection, "delete", "group", name)
         self._stores.redis.attempt(Queue(self._stores, name).drop)

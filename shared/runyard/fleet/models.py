@@ -5,6 +5,8 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
+QUARANTINED_AFTER = "Quarantined after"
+
 
 class Limit(BaseModel, frozen=True):
     at_most: int
@@ -45,3 +47,7 @@ class Machine(BaseModel, frozen=True):
     offline_since: datetime | None
     owner: str
     created_on: datetime
+
+    @property
+    def quarantined(self) -> bool:
+        return (self.maintenance_reason or "").startswith(QUARANTINED_AFTER)

@@ -9,6 +9,7 @@ from runyard.caller import Caller
 from runyard.fleet.changes import changing
 from runyard.fleet.happenings import QUARANTINED, announce_machines
 from runyard.fleet.machines import READY, WITH_GROUP_AND_AGENT
+from runyard.fleet.models import QUARANTINED_AFTER
 from runyard.stores.connect import Stores
 from runyard.stores.tables import SYSTEM_USER, group, machine
 from runyard.values import MAX_NAME, escaped
@@ -32,7 +33,7 @@ def report_health(
         # Looking first spares a flow that fails everywhere the lock on the group.
         culprit = select(_is_the_culprit(name, target, flow))
         if stores.postgres.rows(culprit)[0][0]:
-            reason = f"Quarantined after {failures} failures in a row. The last was {flow}: {error}"
+            reason = f"{QUARANTINED_AFTER} {failures} failures in a row, lastly {flow}: {error}"
             with changing(stores) as change:
                 change.lock_groups_of(named)
                 if change.connection.scalar(culprit):

@@ -6,7 +6,7 @@ from typing import Any, NoReturn, TypeVar
 from uuid import UUID
 
 import orjson
-from sqlalchemy import Connection, func, select, update
+from sqlalchemy import Connection, Text, case, cast, func, select, update
 
 from runyard.errors import Unavailable
 from runyard.jobs import reading, series
@@ -54,7 +54,9 @@ class Progress:
     def checkpoint(self, state: Any) -> Any:
         """Returns the state as it will be read back."""
         encoded = to_json("state", state)
-        change = self._update.values(saved=as_json(orjson.Fragment(encoded)), deaths=0)
+        # Saving the same state again is no progress.
+        deaths = case((cast(job.c.saved, Text) == encoded.decode(), job.c.deaths), else_=0)
+        change = self._update.values(saved=as_json(orjson.Fragment(encoded)), deaths=deaths)
         self._go_on_if(
             self.patiently(lambda: self._stores.postgres.rows(change.returning(job.c.status_code)))
         )

@@ -20,7 +20,7 @@ from runyard.jobs.codes import BULK_DELETE, RESERVED_PREFIX
 from runyard.jobs.diagnose import diagnose
 from runyard.jobs.enqueue import enqueue
 from runyard.jobs.entities import JOBS, RUNS
-from runyard.jobs.explain import JobExplanation, explain
+from runyard.jobs.explain import JobExplanation, explain, served_by_a_worker
 from runyard.jobs.family import cancel_family
 from runyard.jobs.models import Job, JobRef
 from runyard.jobs.reading import id_of
@@ -143,6 +143,11 @@ class Jobs:
 
     def explain(self, id: JobRef) -> JobExplanation:
         return explain(self._stores.postgres, self._visible, id_of(id))
+
+    def is_served(self, handler: str) -> bool:
+        """Whether a worker that is running has this handler."""
+        served = select(served_by_a_worker(checked_name("handler", handler)))
+        return bool(self._stores.postgres.rows(served)[0][0])
 
     def diagnose(self, name: str) -> builtins.list[dict[str, Any]]:
         return diagnose(self._stores.postgres, self._visible, checked_name("name", name))

@@ -6,7 +6,7 @@ from typing import Any
 from uuid import UUID
 
 from pydantic import BaseModel
-from sqlalchemy import ColumnElement, exists, func, select
+from sqlalchemy import ColumnElement, any_, exists, func, select
 
 from runyard.jobs import reading
 from runyard.jobs.codes import JobError, StateCode, StatusCode
@@ -47,6 +47,10 @@ def explain(postgres: Postgres, visible: ColumnElement[bool], job_id: UUID) -> J
     )
 
 
+def served_by_a_worker(name: str | ColumnElement[str]) -> ColumnElement[bool]:
+    return exists().where(any_(worker.c.handlers) == name, worker.c.lease_until > func.now())
+
+
 def _why(postgres: Postgres, row: Any) -> tuple[JobReason, str, UUID | None]:
     if row.state_code > StateCode.SUSPENDED:
         status = StatusCode(row.status_code).label
@@ -68,9 +72,7 @@ def _why(postgres: Postgres, row: Any) -> tuple[JobReason, str, UUID | None]:
         return JobReason.BLOCKED, "A scheduler has yet to give it its token.", None
     [(served, cap, running)] = postgres.rows(
         select(
-            exists().where(
-                worker.c.handlers.contains([row.handler]), worker.c.lease_until > func.now()
-            ),
+            served_by_a_worker(row.handler),
             select(handler.c.concurrency).where(handler.c.name == row.handler).scalar_subquery(),
             select(func.count()).where(LOCKED, job.c.handler == row.handler).scalar_subquery(),
         )

@@ -12,7 +12,7 @@ from runyard.jobs.transitions import Action
 from runyard.queues.entries import among
 from runyard.runs.steering import Steering
 from runyard.stores.connect import Stores
-from runyard.stores.job_tables import job
+from runyard.stores.job_tables import job, series
 from runyard.stores.tables import run
 
 _PAGE = 200
@@ -28,6 +28,10 @@ def cancel_family(stores: Stores, policy: Policy, parent_id: UUID) -> None:
         # The last first, or each cancel would make room for the next to start.
         children = select(job.c.id).where(among(level, job.c.parent_id))
         level = [id for (id,) in stores.postgres.rows(children.order_by(job.c.sequence.desc()))]
+    # A recurring child may have been followed by its next occurrence meanwhile.
+    recurring = select(job.c.id).where(among(family, job.c.parent_id), job.c.id == series.c.job_id)
+    while ids := [id for (id,) in stores.postgres.rows(recurring)]:
+        change_jobs(stores, policy.user, partial(_cancel, policy, ids))
     Steering(stores, policy).cancel_all(among(family, run.c.parent_id))
 
 

@@ -64,7 +64,8 @@ def row_for(caller: Caller, handler: str, data: Any = None, **columns: Any) -> R
     if caller.team:
         row["team"] = caller.team
     if columns.get("key"):
-        row["digest"] = digest_of(encoded)
+        rule = columns.get("recurrence")
+        row["digest"] = digest_of(orjson.dumps([row["data"], rule]) if rule else encoded)
     return row | columns
 
 

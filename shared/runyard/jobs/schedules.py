@@ -1,7 +1,7 @@
 """`Client.schedules`: named series, of a job or of a run."""
 
 from collections.abc import Callable, Mapping
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import orjson
@@ -86,6 +86,8 @@ class Schedules:
     def pause(self, name: str, until: datetime | None = None) -> Schedule:
         """Start nothing until then, or until it is resumed. A running occurrence goes on."""
         until = checked("until", Moment | None, until)
+        if until and until <= datetime.now(UTC):
+            raise InvalidInput("until: is in the past")
         return self._set_columns(
             name, "pause", lambda *_: {"paused": until is None, "paused_until": until}
         )
@@ -105,11 +107,11 @@ class Schedules:
         """Start an extra occurrence, even of a paused schedule."""
 
         def run(change: JobChange, row: Any, found: Any) -> Job:
-            if row.attempt:
+            if series.under_way(found, row.attempt):
                 raise InvalidState(
                     f"An occurrence of {name!r} is under way, and they never overlap."
                 )
-            _store(change.connection, found, due_on=func.clock_timestamp())
+            _store(change.connection, found, due_on=func.clock_timestamp(), extra=True)
             change.set_status(row, StatusCode.WAITING_FOR_RESOURCES)
             return reading.get_within(change.connection, row.id)
 
@@ -120,7 +122,10 @@ class Schedules:
         """An occurrence that has started goes on to its end."""
 
         def remove(change: JobChange, row: Any, found: Any) -> None:
-            series.end(change.connection, row.id) if row.attempt else change.delete(row)
+            if series.under_way(found, row.attempt):
+                series.end(change.connection, row.id)
+            else:
+                change.delete(row)
 
         self._change(name, "delete", remove)
 
@@ -147,15 +152,18 @@ class Schedules:
         def apply(change: JobChange, row: Any, found: Any) -> None:
             connection = change.connection
             now = series.now_in(connection)
-            values = columns(found, now, row.attempt > 0)
+            started = series.under_way(found, row.attempt)
+            values = columns(found, now, started)
             was_paused = found["paused"] or (found["paused_until"] or now) > now
-            if was_paused and row.attempt:
+            if was_paused and started:
                 values.setdefault("skip_through", max(now, found["skip_through"] or now))
             _store(connection, found, **values)
-            if not row.attempt:
+            changed = {**found, **values}
+            if not started:
                 after = now if was_paused else min(now, found["due_on"] - timedelta.resolution)
-                changed = {**found, **values}
                 series.retime(connection, changed, series.required_time(changed, after))
+            elif series.next_time(found, now):
+                series.required_time(changed, now)
 
         self._change(name, called, apply)
         return self.get(name)
@@ -193,7 +201,8 @@ def set_schedule(
     pending, found = held
     template = series.template_of(row)
     _store(connection, found, template=template, catch_up_within=catch_up_within)
-    if not pending.attempt:  # It has the old handler and data, so a new one takes its place.
+    started = series.under_way(found, pending.attempt)
+    if not started:  # It has the old handler and data, so a new one takes its place.
         _store(connection, found, job_id=row["id"])
         found = {**found, "job_id": row["id"]}
         occurrence = row | series.occurrence(found, found["due_on"])
@@ -205,7 +214,7 @@ def set_schedule(
     if not same_rule or start not in (None, found["start"]):
         start = start or series.kept_start(found, recurrence, timezone)
         times = series.timing(series.now_in(connection), recurrence, start, timezone)
-        series.change_rule(connection, found, times, started=pending.attempt > 0)
+        series.change_rule(connection, found, times, started=started)
     return None
 
 
@@ -226,7 +235,7 @@ def _store(connection: Connection, found: Any, **values: Any) -> None:
 
 def _described(found: Any) -> Schedule:
     template, now = found["template"], found["now"]
-    times = [] if found["attempt"] else [found["due_on"]]
+    times = [] if series.under_way(found, found["attempt"]) else [found["due_on"]]
     while len(times) < _SHOWN_TIMES and (due := series.next_time(found, max([now, *times]))):
         times.append(due)
     is_run, until = template["handler"] == SCHEDULED_RUN, found["paused_until"]

@@ -14,6 +14,7 @@ from runyard.ids import new_ids
 from runyard.jobs.codes import ZONE_CODES, StatusCode
 from runyard.jobs.inserting import insert_jobs
 from runyard.jobs.requests import Row
+from runyard.recurrence.pattern import parse
 from runyard.recurrence.rule import Rule, default_start
 from runyard.stores.job_tables import job, series
 from runyard.stores.postgres import Postgres, as_json
@@ -82,14 +83,24 @@ def advance(postgres: Postgres, connection: Connection, ended: Any) -> int | Non
     due = max(due, rule_of(found).latest(now) or due)
     [job_id] = new_ids(1)
     connection.execute(
-        update(series).where(series.c.id == found["id"]).values(job_id=job_id, due_on=due)
+        update(series)
+        .where(series.c.id == found["id"])
+        .values(job_id=job_id, due_on=due, extra=False)
     )
     row = found["template"] | occurrence(found, due) | {"id": job_id}
+    if ended.key:  # It stands for the series, so it must not be deleted with an old occurrence.
+        connection.execute(update(job).where(job.c.id == ended.id).values(key=None))
+        row |= {"key": ended.key, "digest": ended.digest}
     return insert_jobs(postgres, connection, found["owner"], [row])[1]
 
 
 def end(connection: Connection, job_id: object) -> None:
     connection.execute(delete(series).where(series.c.job_id == job_id))
+
+
+def under_way(found: Any, attempt: int) -> bool:
+    """Whether the unfinished occurrence is past being moved or replaced."""
+    return attempt > 0 or found["extra"]
 
 
 def retime(connection: Connection, found: Any, due: datetime) -> None:
@@ -154,5 +165,8 @@ def _zone_code(timezone: str | None) -> int:
 
 
 def kept_start(found: Any, recurrence: str, timezone: str | None) -> datetime:
-    """The start for a new pattern, which keeps the series's time of day unless it names its own."""
-    return default_start(recurrence, found["start"], timezone)
+    """The start for a new pattern: the old one, on the full hour if BYHOUR is new to the rule."""
+    start: datetime = found["start"]
+    if "BYHOUR" in parse(found["recurrence"]).by:
+        return start
+    return default_start(recurrence, start, timezone)

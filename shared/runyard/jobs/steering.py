@@ -85,4 +85,4 @@ def set_recurrence(
     times = series.timing(
         now, recurrence, start or series.kept_start(found, recurrence, timezone), timezone
     )
-    series.change_rule(connection, found, times, started=row.attempt > 0)
+    series.change_rule(connection, found, times, started=series.under_way(found, row.attempt))

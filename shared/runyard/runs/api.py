@@ -12,6 +12,7 @@ from runyard.access.policy import Condition, Policy
 from runyard.caller import Caller
 from runyard.errors import NotFound
 from runyard.fleet.changes import require_group
+from runyard.forecasts.forecast import Forecast, starts
 from runyard.jobs.api import Jobs
 from runyard.jobs.models import Job
 from runyard.queues.entries import among
@@ -139,7 +140,7 @@ class Runs:
     @overload
     def retry(
         self,
-        id: builtins.list[RunRef] | builtins.list[Run],
+        id: builtins.list[Any],
         inputs: Mapping[str, Any] | None = None,
         *,
         include_unknown: bool = False,
@@ -167,6 +168,17 @@ class Runs:
 
     def explain(self, id: RunRef) -> Explanation:
         return explain(self._stores, self._policy, id_of(id))
+
+    def forecast(self, id: RunRef) -> Forecast:
+        """When a queued run is likely to start, if nothing overtakes it."""
+        found = self._row(id, run.c.id, run.c.target)
+        told = starts(self._stores, found.target, run.c.id == found.id)
+        return told.get(found.id) or Forecast(at=None, message="It is not queued.")
+
+    def forecasts(self, target: str, limit: int = 100, offset: int = 0) -> dict[UUID, datetime]:
+        """The likely starts of the runs on a page of `queue`, as far as they can be told."""
+        page = among(entry.run.id for entry in self.queue(target, limit, offset))
+        return {id: it.at for id, it in starts(self._stores, target, page).items() if it.at}
 
     def history(self, id: RunRef) -> builtins.list[HistoryEntry]:
         return reading.history(self._stores.postgres, self.get(id))

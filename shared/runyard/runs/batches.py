@@ -7,6 +7,7 @@ from sqlalchemy import func, select
 from runyard.access.policy import Condition, Policy
 from runyard.caller import Caller
 from runyard.errors import missing
+from runyard.forecasts.forecast import Forecast, end_of_batch
 from runyard.runs.models import Batch, Run, State
 from runyard.runs.retrying import retry
 from runyard.runs.steering import Steering
@@ -41,6 +42,13 @@ class Batches:
         going = select(run.c.id).where(self._members(name), run.c.completed_on.is_(None)).limit(1)
         lookup.wait(f"The batch {name!r}", lambda: not self._stores.postgres.rows(going), timeout)
         return self.get(name)
+
+    def forecast(self, name: str) -> Forecast:
+        """When its last run is likely to end, if nothing overtakes them."""
+        if told := end_of_batch(self._stores, name, self._members(name)):
+            return told
+        self.get(name)
+        return Forecast(at=None, message="It has ended.")
 
     def cancel(self, name: str) -> Batch:
         """Cancel its unfinished runs, as far as they are the caller's to cancel."""

@@ -6,7 +6,7 @@ from datetime import timedelta
 from uuid import uuid4
 
 import psutil
-from sqlalchemy import Connection, func, update
+from sqlalchemy import Connection, Double, bindparam, func, update
 from sqlalchemy.dialects.postgresql import insert
 
 from runyard.stores.tables import worker
@@ -21,7 +21,9 @@ class Lease:
         self.deadline = time.monotonic() + seconds
         now = func.clock_timestamp()
         self._term = {"renewed_on": now, "lease_until": now + timedelta(seconds=seconds)}
-        self._renewal = update(worker).where(worker.c.id == self.worker_id).values(self._term)
+        ahead = bindparam("own_clock", type_=Double) - func.date_part("epoch", now)
+        its_row = update(worker).where(worker.c.id == self.worker_id)
+        self._renewal = its_row.values(clock_ahead=ahead, **self._term)
 
     def take(self, connection: Connection) -> None:
         """Write the row, within a transaction. It is trusted from the next renewal."""
@@ -32,7 +34,7 @@ class Lease:
     def renew(self, connection: Connection) -> bool:
         """Returns False if the worker has been given up for lost."""
         began = time.monotonic()
-        if held := bool(connection.execute(self._renewal).rowcount):
+        if held := bool(connection.execute(self._renewal, {"own_clock": time.time()}).rowcount):
             self.deadline = began + self.seconds
         return held
 

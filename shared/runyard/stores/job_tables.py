@@ -71,6 +71,8 @@ job = Table(
     *_maybe(Text, "primary_entity_type dependency_token key digest recurrence_pattern"),
     *_maybe(Text, "workflow_stage_name friendly_message message"),
     *_maybe(JSON, "data saved output"),
+    # Spared by `auto_delete`, since a parent flow other than its own has got it by its key.
+    _always("retain_job_history", Boolean, "false"),
     CheckConstraint("statecode = statuscode / 10", name="job_state"),
     partial("job_ready", "handler", "sequence", where="statecode = 0 AND NOT blocked"),
     partial("job_locked", "handler", where="statecode = 2"),
@@ -142,4 +144,6 @@ series = Table(
     Column("skip_through", Time),
     # The row for `enqueue_jobs` that each occurrence starts from.
     required("template", JSON),
+    # Whether the unfinished occurrence is one that was asked for, apart from the rule.
+    required("extra", Boolean, "false"),
 )

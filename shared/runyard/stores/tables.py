@@ -61,6 +61,8 @@ worker = Table(
     required("handlers", ARRAY(Text), "'{}'"),
     # Raised when a job worker rejoins, which voids any turn that it still has under way.
     required("generation", Integer, "0"),
+    # The seconds by which its clock was ahead of Postgres's at the latest renewal.
+    Column("clock_ahead", Double),
 )
 
 flow = Table(
@@ -80,6 +82,16 @@ flow_schema = Table(
     required("group_name", Text, primary_key=True),
     required("declared_on", Time, "now()"),
     required("inputs", JSON),
+)
+
+# The seconds that a flow's recent attempts have taken in a group, for forecasts.
+flow_duration = Table(
+    "flow_duration",
+    metadata,
+    required("group_name", Text, primary_key=True),
+    required("flow", Text, primary_key=True),
+    required("runs", Integer),
+    required("mean", Double),
 )
 
 # Any change to a group or a member gives both the next number, so Redis can tell what it lacks.

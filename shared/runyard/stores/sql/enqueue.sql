@@ -60,6 +60,12 @@ BEGIN
     INTO rows, inserted, woken, owners, tokens FROM added;
 
     IF inserted < _count THEN
+        UPDATE asyncoperation SET retainjobhistory = true
+        FROM json_to_recordset(_jobs) AS given(handler text, key text, team uuid, parent_id uuid)
+        WHERE given.parent_id IS NOT NULL AND parentid IS DISTINCT FROM given.parent_id
+            AND (ownerid, asyncoperation.handler, asyncoperation.key)
+                = (coalesce(given.team, who.id), given.handler, given.key);
+
         SELECT json_agg(first ORDER BY ordinality),
                min(ordinality - 1) FILTER (WHERE first.digest <> given.digest)
         INTO rows, conflict
@@ -87,6 +93,10 @@ BEGIN
         ELSE
             INSERT INTO token_outbox (owner, token) SELECT * FROM unnest(owners, tokens);
         END IF;
+    END IF;
+    -- A job that had one of the keys has been deleted meanwhile. The next pass adds what is missing.
+    IF inserted < _count AND json_array_length(rows) IS DISTINCT FROM _count THEN
+        RETURN enqueue_jobs(_owner, _jobs, _count, _promote);
     END IF;
     RETURN json_build_object('woken', woken, 'jobs', rows);
 END $$;

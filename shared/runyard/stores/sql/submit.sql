@@ -18,6 +18,7 @@ DECLARE
     outbox_ids json;
     stored json;
     conflict bigint;
+    found_again bigint;
 BEGIN
     FOR wanted IN
         SELECT * FROM json_to_recordset(_checks) AS c(index int, target text, flow text)
@@ -59,9 +60,9 @@ BEGIN
         FROM ROWS FROM (json_to_recordset(_runs) AS (id uuid)) WITH ORDINALITY AS given
         FULL JOIN unnest(ids, places) AS inserted(id, place) USING (id);
 
-        SELECT json_object_agg(ordinality - 1, first),
+        SELECT json_object_agg(ordinality - 1, first), count(*),
                min(ordinality - 1) FILTER (WHERE first.inputs::jsonb <> given.inputs::jsonb)
-        INTO stored, conflict
+        INTO stored, found_again, conflict
         FROM ROWS FROM (json_to_recordset(_runs) AS (id uuid, flow text, key text, inputs json))
             WITH ORDINALITY AS given,
         LATERAL (
@@ -73,6 +74,11 @@ BEGIN
         WHERE places[ordinality] IS NULL;
         IF conflict IS NOT NULL THEN
             RAISE SQLSTATE 'RY003' USING MESSAGE = conflict;
+        END IF;
+        -- A run that had one of the keys has been deleted meanwhile. The next pass adds what is
+        -- missing, and leaves what this one has added to the relay.
+        IF found_again + coalesce(cardinality(ids), 0) < _count THEN
+            RETURN submit_runs(_owner, _runs, _count, _checks, _relay_after);
         END IF;
     END IF;
 

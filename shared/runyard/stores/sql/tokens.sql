@@ -55,16 +55,18 @@ DECLARE
 BEGIN
     SELECT array_agg(ownerid) FILTER (WHERE dependencytoken IS NOT NULL),
         array_agg(dependencytoken) FILTER (WHERE dependencytoken IS NOT NULL),
-        array_agg(asyncoperationid) FILTER (WHERE deleted OR autodelete AND NOT coalesce((
-            SELECT completedon IS NULL FROM asyncoperation WHERE asyncoperationid = a.parentid
-        ), false)),
+        array_agg(asyncoperationid) FILTER (
+            WHERE deleted OR autodelete AND NOT retainjobhistory AND NOT coalesce((
+                SELECT completedon IS NULL FROM asyncoperation WHERE asyncoperationid = a.parentid
+            ), false)),
         array_agg(asyncoperationid) FILTER (WHERE operationtype = 10)
     INTO owners, tokens, unwanted, parents
     FROM asyncoperation a WHERE asyncoperationid = ANY (_ids);
 
     IF parents IS NOT NULL THEN
         DELETE FROM job_step WHERE id = ANY (parents);
-        DELETE FROM asyncoperation WHERE parentid = ANY (parents) AND autodelete;
+        DELETE FROM asyncoperation WHERE parentid = ANY (parents) AND autodelete
+            AND NOT retainjobhistory;
     END IF;
     IF unwanted IS NOT NULL THEN
         DELETE FROM asyncoperation WHERE asyncoperationid = ANY (unwanted);

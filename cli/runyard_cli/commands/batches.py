@@ -1,0 +1,79 @@
+"""`runyard batch`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from runyard_cli.commands.common import Json, Limit, Offset, client, note_more, option, show
+from runyard_cli.commands.runs import IncludeUnknown
+from runyard_cli.text import report
+
+if TYPE_CHECKING:
+    from runyard import Batch
+
+commands = typer.Typer(help="Count, await, cancel and retry the runs that share a batch name.")
+
+
+@commands.command("list")
+def list_batches(limit: Limit = 100, offset: Offset = 0, json: Json = False) -> None:
+    """List the batches, newest first."""
+    found = client().batches.list(limit, offset)
+    show(found, json, "No batches.")
+    note_more(found, limit, offset)
+
+
+@commands.command("show")
+def show_batch(name: str, json: Json = False) -> None:
+    """Count a batch's runs by state."""
+    show(client().batches.get(name), json)
+
+
+@commands.command()
+def forecast(name: str, json: Json = False) -> None:
+    """Say when a batch is likely to end."""
+    show(client().batches.forecast(name), json)
+
+
+@commands.command("wait")
+def wait_for_batch(
+    name: str,
+    timeout: Annotated[float | None, option("Give up after this many seconds.")] = None,
+    json: Json = False,
+) -> None:
+    """Wait for a batch, and exit 0 only if all of it succeeds."""
+    _show_end(client().batches.wait(name, timeout), json)
+
+
+@commands.command()
+def cancel(name: str, json: Json = False) -> None:
+    """Cancel a batch's unfinished runs."""
+    show(client().batches.cancel(name), json)
+
+
+@commands.command()
+def retry(
+    name: str,
+    include_unknown: IncludeUnknown = False,
+    include_canceled: Annotated[bool, option("Canceled ones too.", "--include-canceled")] = False,
+    json: Json = False,
+) -> None:
+    """Follow each of a batch's failed runs with a new one."""
+    batches = client().batches
+    failed = batches.get(name).failed
+    new = batches.retry(name, include_unknown=include_unknown, include_canceled=include_canceled)
+    if json:
+        return show(new, json)
+    print(f"Retried {len(new):,}.")
+    if failed > len(new):
+        print(
+            f"Left out {failed - len(new):,} that may have done their work. Check them in the "
+            "target system, and retry those that have not with --include-unknown."
+        )
+    return None
+
+
+def _show_end(batch: "Batch", as_json: bool) -> None:
+    show(batch, as_json)
+    if others := batch.total - batch.succeeded:
+        report(f"{others:,} of {batch.total:,} did not succeed. See `runyard run list --batch`.")
+        raise typer.Exit(1)
