@@ -25,17 +25,17 @@ from benchmarks.with_jobs import (
     JobsUnderOldSnapshot,
 )
 from benchmarks.with_pgqueuer import PgQueuer, PgQueuerCoroutines
-from benchmarks.with_runyard import Runyard, RunyardProcesses
+from benchmarks.with_runyard import Runyard, RunyardProcesses, RunyardUnderLimit
 from runyard_cli.embedded.stack import running_stack
 
 THREADED = [Runyard, Jobs, PgQueuer, PgQueuerCoroutines]
 BASIC = [*THREADED, RunyardProcesses, Celery]
 DEEP = [JobsBehindBlocked, JobsBehindFinished]
-EVERY = [*BASIC, *DEEP, JobsDuringPurge, JobsUnderOldSnapshot, JobChain]
+EVERY = [*BASIC, RunyardUnderLimit, *DEEP, JobsDuringPurge, JobsUnderOldSnapshot, JobChain]
 PLAN = {
     "drain32": (
         partial(measures.drain, in_flight=32),
-        [*BASIC, *DEEP, JobsUnderOldSnapshot, JobChain],
+        [*BASIC, RunyardUnderLimit, *DEEP, JobsUnderOldSnapshot, JobChain],
     ),
     "drain200": (partial(measures.drain, in_flight=200), THREADED),
     "submit": (measures.submit, [Runyard, Jobs, PgQueuer, Celery]),
@@ -45,6 +45,7 @@ RATIOS = [
     (Runyard, PgQueuer),
     (Runyard, PgQueuerCoroutines),
     (RunyardProcesses, Celery),
+    (RunyardUnderLimit, Runyard),
     (Jobs, PgQueuer),
     *((deep, Jobs) for deep in (*DEEP, JobsDuringPurge, JobsUnderOldSnapshot)),
 ]

@@ -51,6 +51,14 @@ class Runyard(System):
         self.spawn("runyard_cli", *arguments, **self._yard.settings.environment())
 
 
+class RunyardUnderLimit(Runyard):
+    name = "Runyard runs, under a limit"
+
+    def start_workers(self, in_flight):
+        super().start_workers(in_flight)
+        self._yard.groups.set_limit("g", "never reached", in_flight + 1, ["nothing", "stamp"])
+
+
 class RunyardProcesses(Runyard):
     name, pool = "Runyard runs, processes", "processes"
     drain_jobs = 20_000

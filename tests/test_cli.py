@@ -7,6 +7,7 @@ import socket
 
 import pytest
 
+from runyard.slots.attempt import failure
 from runyard_cli import main
 from support.site import ids
 
@@ -179,3 +180,40 @@ def test_a_service_that_cannot_start_says_why(site, arguments, settings, message
     assert service.wait() == 1
     [error] = service.output.splitlines()
     assert message in error
+
+
+def test_batches_limits_and_retries(site, cli):
+    agent = site.puppet()
+    assert cli("group set-limit g one --at-most 1 --flow simulate --json")["limits"]
+    assert "at_most" in cli("group update g --quarantine-after 0")
+    runs = [cli("submit simulate --target g --batch b").strip() for _ in range(3)]
+    agent.turn()
+    assert "Unknown" in cli(f"run forecast {runs[1]}") + cli("batch forecast b")
+    for run, code in zip(runs, ("FlowError", "FlowError", "RunTimeout"), strict=True):
+        agent.finish(run, failure("No.", code=code))
+    assert "3 of 3 did not succeed" in cli("batch wait b", status=1)
+    assert cli(f"run retry {runs[0]} -i seconds=1 --json")[0]["inputs"] == {"seconds": "1"}
+    assert "include" in cli(f"run retry {runs[2]}", status=1)
+    assert cli("batch retry b").startswith("Retried 1.\nLeft out 1 that may have done")
+    assert cli("batch cancel b --json")["canceled"] == 2
+    assert cli("batch list").splitlines()[1].split()[:2] == ["b", "3"]
+    assert cli("group remove-limit g one --json")["limits"] == {}
+
+
+def test_managing_access(site, cli):
+    cli("group create g")
+    for line in (
+        *("create-business-unit north", "create-user ana --business-unit north --role reader"),
+        *("create-team finance", "add-to-team finance ana", "set-privilege ana write all"),
+        *("share group g finance --co-owner", "share job close ana", "share flow pay ana"),
+        *("create-connection c --target g --run-as robot", "share connection c ana"),
+        *("unshare flow pay ana", "update-user ana --no-roles", "allow-callback-host Example.com"),
+    ):
+        cli(f"access {line}")
+    me = site.yard.access.authenticate(cli("access create-token ana").strip()).access.me()
+    assert (me.business_unit, me.roles, me.teams) == ("north", (), ("finance",))
+    assert [it["name"] for it in cli("access shares --json")] == ["c", "close", "g"]
+    for listing, word in (("users", "north"), ("teams", "ana"), ("callback-hosts", "example.com")):
+        assert word in cli(f"access {listing}")
+    cli(f"access revoke-token {cli('access tokens --json')[0]['id']}")
+    assert "revoke token" in cli("access audit --subject ana")

@@ -86,6 +86,34 @@ def test_the_newsletter_reaches_a_local_mail_server(site, yard):
     assert sorted(mailbox) == sorted(readers)
 
 
+def test_the_month_end_close_posts_each_invoice_once(site, terminal):
+    class Mailbox(list):
+        async def handle_DATA(self, server, session, envelope):
+            self.append(envelope.content.decode())
+            return "250 OK"
+
+    server = Controller(mails := Mailbox(), "127.0.0.1", free_port(), server_hostname="localhost")
+    server.start()
+    site.callback(server.stop)
+    password, folder = "correct-horse-battery", terminal.folder / "close"
+    terminal.environment |= site.settings.environment() | {
+        "RUNYARD_SECRET_LEDGER_PASSWORD": password,
+        "SMTP_SERVER": f"127.0.0.1:{server.port}",
+    }
+    output = terminal.run(sys.executable, ROOT / "examples/month_end/main.py", folder)
+
+    for line in (
+        *("2000 new, 0 already", "0 new, 2000 already", "1960 succeeded and 40 failed"),
+        *("robot-17 took 5 runs", "--password ***", "Retried 40", "2000 postings of 2000 invoices"),
+    ):
+        assert line in output
+    assert int(re.search(r"(\d+) logins at once", output)[1]) <= 5
+    [mail] = mails
+    assert "MachineQuarantined: robot-17" in mail
+    logs = "".join(log.read_text() for log in folder.glob("*.log"))
+    assert password not in site.everything_stored() + logs + output + mail
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_code_on_a_page_works(site, terminal, page):
     python = blocks(page, "python")

@@ -96,7 +96,8 @@ class GroupHistory(RuleBasedStateMachine):
     def create(self, seed, extended, fleet, backlog):
         """Starts busy, since few random histories would get that far by themselves."""
         index._seeds.seed(seed)
-        self.yard.groups.create(self.name, extended=extended)
+        self.yard.groups.create(self.name, extended=extended, quarantine_after=1 + seed % 2)
+        self.model.quarantine_after = 1 + seed % 2
         self.model.forced_extended = extended
         for number, (profile, user) in enumerate(fleet):
             self.join(number=number, profile=profile)
@@ -154,6 +155,7 @@ class GroupHistory(RuleBasedStateMachine):
                 attempt.stop(reason, grace=0)
             puppet.finish(run.id, Result("succeeded") if succeeded else failure("It broke."))
             run.end(succeeded)
+            self.model.note_end(run)
 
     def send(self, bulk):
         rows = [request | {"target": self.name, "check": False} for request in bulk]
@@ -228,7 +230,7 @@ class GroupHistory(RuleBasedStateMachine):
     def set_machine_maintenance(self, number, on):
         if machine := pick(self.model.machines.values(), number):
             self.yard.machines.set_maintenance(machine.name, on)
-            machine.maintenance = on
+            self.model.set_maintenance(machine, on)
 
     @rule(on=st.sampled_from([False, False, False, True]))
     @compared
@@ -241,6 +243,15 @@ class GroupHistory(RuleBasedStateMachine):
     def set_extended(self, extended):
         self.yard.groups.update(self.name, extended=extended)
         self.model.forced_extended = extended
+
+    @rule(name=st.sampled_from("ab"), at_most=st.none() | st.integers(0, 3), both=st.booleans())
+    @compared
+    def set_limit(self, name, at_most, both):
+        flows = ["pay", "scan"][: 1 + both]
+        if self.model.limits.pop(name, None) or at_most is not None:
+            self.yard.groups.set_limit(self.name, name, at_most, flows)
+        if at_most is not None:
+            self.model.limits[name] = at_most, flows
 
     @rule(meanwhile=st.lists(requests, max_size=3))
     @compared
@@ -306,7 +317,12 @@ class GroupHistory(RuleBasedStateMachine):
         machines = self.model.machines.values()
         assert explanation.position == position
         assert explanation.machines == {it.name: self.model.objection(it, run) for it in machines}
-        assert (explanation.reason == "behind_earlier_run") == bool(self.model.candidates(run))
+        limit = self.model.limit_on(run)
+        assert explanation.limit in (None, limit)
+        if self.model.candidates(run):
+            assert explanation.reason == ("limit" if limit else "behind_earlier_run")
+        else:
+            assert explanation.reason != "behind_earlier_run"
 
 
 def test_a_group_behaves_as_its_model(site, monkeypatch):
@@ -314,4 +330,5 @@ def test_a_group_behaves_as_its_model(site, monkeypatch):
     monkeypatch.setattr(index, "_seeds", random.Random())
     # An agent's routine declaration hands back its offers, at a moment that depends on the clock.
     monkeypatch.setattr(claims, "_DECLARE_SECONDS", 3600)
+    site.puppet(flows=["pay", "scan"])  # A limit may name only flows that have been registered.
     run_state_machine_as_test(lambda: GroupHistory(site), settings=SETTINGS)

@@ -1,5 +1,7 @@
 """Parent flows."""
 
+from datetime import UTC, datetime, timedelta
+
 import pytest
 
 from runyard import JobError, NotFound
@@ -110,3 +112,14 @@ def test_an_occurrence_of_a_scheduled_run_lasts_until_the_run_ends(site, yard):
     machine.work_off()
     assert site.wait_job(occurrence).status_code == 30
     assert yard.schedules.get("hourly").job_id != occurrence.id
+
+
+def test_a_child_that_two_parents_share_is_kept_for_both(site, yard):
+    child = yard.jobs.enqueue("fleeting", key="shared")
+    yard.jobs.postpone(child, datetime.now(UTC) + timedelta(hours=1))
+    site.job_worker()
+    parents = [yard.jobs.enqueue("borrower") for _ in range(2)]
+    until(lambda: all(yard.jobs.get(it).is_waiting_for_event for it in parents))
+    yard.jobs.resume(child)
+    assert [site.wait_job(it).output for it in parents] == [30, 30]
+    assert "move them out" in site.wait_job(yard.jobs.enqueue("nesting")).friendly_message

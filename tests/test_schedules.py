@@ -163,3 +163,43 @@ def test_an_occurrence_past_its_catch_up_is_recorded_as_missed(site, yard):
     assert (missed.status_code, missed.error_code.name) == (32, "MISSED")
     assert site.wait_job(timely.job_id).status_code == 30
     assert len(yard.schedules.list()) == 2
+
+
+def test_a_run_that_was_asked_for_outlasts_later_changes(yard, worker, nightly):
+    extra = yard.schedules.run_now("nightly")
+    yard.schedules.skip_next("nightly")
+    yard.schedules.set("nightly", "FREQ=DAILY", job="work")
+    assert worker.work_off() == ids(extra)
+    assert pending(yard).postpone_until == nightly.next_times[1]
+
+
+def test_a_pause_that_would_end_or_resume_a_schedule_is_refused(yard, worker):
+    yard.schedules.set("thrice", "FREQ=HOURLY;COUNT=3", job="work")
+    worker.turn()
+    now = datetime.now(UTC)
+    for until in (now + 24 * HOUR, now - HOUR, datetime.max.replace(tzinfo=UTC)):
+        with pytest.raises(InvalidInput):
+            yard.schedules.pause("thrice", until)
+    with pytest.raises(InvalidInput, match="postpone_until"):
+        yard.jobs.enqueue("work", postpone_until=datetime.max.replace(tzinfo=UTC))
+    worker.work_off()
+    assert len(yard.schedules.get("thrice").next_times) == 2
+
+
+def test_a_changed_rule_keeps_its_minutes(yard):
+    start = datetime(2027, 1, 1, 9, 30, tzinfo=UTC)
+    yard.schedules.set("s", "FREQ=DAILY;BYHOUR=9", job="work", start=start)
+    times = yard.schedules.set("s", "FREQ=DAILY;BYHOUR=9,17", job="work").next_times
+    assert {(it.hour, it.minute) for it in times} == {(9, 30), (17, 30)}
+
+
+def test_a_series_keeps_its_key_and_its_parent(site, yard):
+    worker, parent = site.job_puppet(work={"auto_delete": True}), yard.jobs.enqueue("parent")
+    jobs = yard.inside(parent_id=parent.id).jobs
+    jobs.enqueue("work", recurrence="FREQ=HOURLY", key="k")
+    worker.work_off()
+    assert jobs.enqueue("work", recurrence="FREQ=HOURLY", key="k").status_code == 10
+    with pytest.raises(InvalidInput, match="key"):
+        jobs.enqueue("work", key="k")
+    yard.jobs.cancel(parent, children=True)
+    assert yard.jobs.list("statecode ne 3") == []

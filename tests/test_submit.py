@@ -225,3 +225,18 @@ def test_listing_finding_and_waiting(site, yard, machine):
             call(uuid4())
         with pytest.raises(InvalidInput, match="id:"):
             call("nonsense")
+
+
+@pytest.mark.parametrize("table", ["run", "asyncoperation"])
+def test_a_key_whose_row_is_deleted_during_a_bulk_call_gets_a_new_row(site, yard, table):
+    row = {"flow": "simulate", "target": "g"} if table == "run" else {"name": "work"}
+    send = yard.runs.submit_many if table == "run" else yard.jobs.enqueue_many
+    [doomed] = send([row | {"key": "old"}])
+    site.sql(f"""
+        CREATE FUNCTION vanish() RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS
+        'BEGIN DELETE FROM {table} WHERE key = ''old'' AND NEW.key = ''new''; RETURN NULL; END';
+        CREATE TRIGGER vanish AFTER INSERT ON {table} FOR EACH ROW EXECUTE FUNCTION vanish()""")
+    sent = send([row | {"key": "old"}, row | {"key": "new"}])
+    assert [it.key for it in sent] == ["old", "new"]
+    assert sent[0].id != doomed.id
+    assert site.sql(f"SELECT count(*) FROM {table}") == [(2,)]

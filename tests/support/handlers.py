@@ -57,7 +57,9 @@ def count(ctx: Context, gate: Path):
 @app.job
 def crash(ctx: Context, progress: int):
     if ctx.attempt <= progress:
-        ctx.checkpoint()
+        ctx.checkpoint(ctx.attempt)
+    elif ctx.saved:
+        ctx.checkpoint(ctx.saved)
     os.kill(os.getpid(), signal.SIGKILL)
 
 
@@ -131,3 +133,21 @@ def changing(ctx: WorkflowContext, code: Path):
 def thousand(ctx: WorkflowContext):
     runs = [ctx.submit("echo", {"n": n}, target="g") for n in range(1000)]
     return sum(run.output["n"] for run in ctx.wait(runs))
+
+
+@app.workflow
+def borrower(ctx: WorkflowContext):
+    child = ctx.enqueue("fleeting", key="shared")
+    ctx.sleep(0.3)
+    return ctx.wait(child).status_code
+
+
+@app.workflow
+def nesting(ctx: WorkflowContext):
+    ctx.once(lambda: ctx.enqueue("fleeting").id)
+
+
+@app.job
+def whose(ctx: Context):
+    ctx.attach("who.txt", ctx.client.access.me().name)
+    return ctx.client.access.me().name

@@ -50,6 +50,8 @@ class Machine:
     offline_for_12_hours: bool = False
     maintenance: bool = False
     signed_in: set = field(default_factory=set)
+    failures: int = 0
+    failing_flows: set = field(default_factory=set)
 
 
 class Group:
@@ -60,6 +62,8 @@ class Group:
         self.maintenance = False
         self.forced_extended = None
         self.turned_itself_on = False
+        self.limits = {}  # By name: how many, and of which flows.
+        self.quarantine_after = 5
 
     @property
     def extended(self):
@@ -103,6 +107,32 @@ class Group:
         for run in self.running_on(machine):
             if run.attended and run.user == user.lower():
                 run.stop_reason = run.stop_reason or "SessionSignedOut"
+
+    def note_end(self, run):
+        machine = self.machines[run.machine]
+        if run.state == "succeeded":
+            machine.failures = 0
+            machine.failing_flows.discard(run.flow)
+        elif run.error_code == "FlowError":
+            machine.failures += 1
+            machine.failing_flows.add(run.flow)
+            others = [
+                it for it in self.machines.values() if it is not machine and self.is_ready(it)
+            ]
+            excused = not others or any(run.flow in it.failing_flows for it in others)
+            if machine.failures >= self.quarantine_after and not excused:
+                machine.maintenance = True
+
+    def set_maintenance(self, machine, on):
+        if machine.maintenance and not on:
+            machine.failures, machine.failing_flows = 0, set()
+        machine.maintenance = on
+
+    def limit_on(self, run):
+        for name, (at_most, flows) in sorted(self.limits.items()):
+            if run.flow in flows and sum(it.flow in flows for it in self.running()) >= at_most:
+                return name
+        return None
 
     def running(self):
         return [run for run in self.runs if run.state == "running"]
@@ -165,6 +195,8 @@ class Group:
     def assign(self, choose):
         """Start and fail what is due. `choose(run, candidates)` stands in for chance."""
         for run in self.queue():
+            if self.limit_on(run):
+                continue
             if candidates := self.candidates(run):
                 run.state, run.machine = "running", choose(run, candidates)
             elif self.extended or not self.capable(run):

@@ -10,7 +10,7 @@ from uuid import uuid4
 
 from runyard import Client
 from runyard.fleet import membership
-from runyard.handlers.handler import Handler
+from runyard.handlers.handler import Handler, Step
 from runyard.settings import Settings
 from runyard.slots.attempt import Result
 from runyard.slots.lease import Lease
@@ -60,8 +60,8 @@ class Site(ExitStack):
     def job_worker(self, *options, app=HANDLERS, pool="threads", **settings):
         return self.scheduler("-A", app, "--pool", pool, *options, **settings)
 
-    def job_puppet(self, slots=1, **declarations):
-        return JobPuppet(self, slots, declarations or {"work": {}})
+    def job_puppet(self, slots=1, steps=None, **declarations):
+        return JobPuppet(self, slots, declarations or {"work": {}}, steps or {})
 
     def wait_job(self, job):
         return self.yard.jobs.wait(job, PATIENCE)
@@ -69,8 +69,10 @@ class Site(ExitStack):
     def job_in(self, status, job):
         return until(lambda: (now := self.yard.jobs.get(job)).status_code == status and now)
 
-    def agent(self, name="m1", *options, group="g", pool="threads", wait=True, **settings):
-        arguments = ["-A", FLOWS, "--name", name, "--group", group, "--pool", pool, *options]
+    def agent(
+        self, name="m1", *options, group="g", pool="threads", wait=True, app=FLOWS, **settings
+    ):
+        arguments = ["-A", app, "--name", name, "--group", group, "--pool", pool, *options]
         service = self.start("agent", *arguments, **settings)
         return service.said("Serving") if wait else service
 
@@ -91,6 +93,18 @@ class Site(ExitStack):
             connection.exec_driver_sql(f"SET LOCAL search_path = {self.settings.namespace}")
             result = connection.exec_driver_sql(statement)
             return result.all() if result.returns_rows else None
+
+    def everything_stored(self):
+        """Every row and every key of this namespace, as text."""
+        namespace, client = self.settings.namespace, self.stores.redis.client
+        tables = self.sql(f"SELECT tablename FROM pg_tables WHERE schemaname = '{namespace}'")
+        parts = [self.sql(f'SELECT * FROM "{name}"') for (name,) in tables]
+        readers = {"hash": "HGETALL", "set": "SMEMBERS", "zset": "ZRANGE", "list": "LRANGE"}
+        for key in client.keys(f"{namespace}*"):
+            command = readers.get(client.type(key), "GET")
+            whole = (0, -1) * command.endswith("RANGE")
+            parts += [key, client.execute_command(command, key, *whole, NEVER_DECODE=[])]
+        return repr(parts)
 
     def forget_redis(self):
         """What a flush does, to this namespace alone."""
@@ -141,8 +155,8 @@ class Service:
 class Puppet:
     """An agent's real dealings with both stores, a turn at a time, and with nothing executed."""
 
-    def __init__(self, site, name, group, slots=1, labels=(), flows=("simulate",), retries=0):
-        declared = {flow: {"timeout": None, "retries": retries} for flow in flows}
+    def __init__(self, site, name, group, slots=1, labels=(), flows=("simulate",), **declaring):
+        declared = {flow: {"timeout": None, "retries": 0} | declaring for flow in flows}
         offer = membership.Registration([name], group, slots, sorted(labels), declared)
         self.lease = Lease(600)
         membership.join(site.stores, self.lease, offer)
@@ -173,10 +187,12 @@ class Puppet:
 class JobPuppet(Puppet):
     """The same for a job worker. Each declaration is a handler's name and its options."""
 
-    def __init__(self, site, slots, declarations):
+    def __init__(self, site, slots, declarations, steps):
         handlers = {
             name: Handler(lambda ctx: None, name, **it) for name, it in declarations.items()
         }
+        for name, about in steps.items():
+            handlers[name] = Step(lambda ctx, event: None, *about, "async", 1, name=name)
         self.lease = Lease(600)
         self.source = JobSource(site.stores, self.lease, handlers, slots)
         self.running = {}

@@ -1,10 +1,10 @@
-"""Counts each machine's failures in a row, for quarantine. A healthy one costs no statement."""
+"""Tells Postgres how a machine's runs end, for quarantine. A healthy one has nothing to tell."""
 
-from dataclasses import dataclass, field
+from collections import defaultdict
 
 from sqlalchemy import select
 
-from runyard.fleet.quarantine import report_health
+from runyard.fleet.quarantine import Verdict, report_health
 from runyard.slots.attempt import SIGNED_OUT, TIMED_OUT, Attempt
 from runyard.stores.connect import Stores
 from runyard.stores.tables import machine
@@ -12,60 +12,34 @@ from runyard.stores.tables import machine
 _FAULTS = ("FlowError", TIMED_OUT)
 
 
-@dataclass
-class _Streak:
-    failures: int = 0
-    failing_flows: set[str] = field(default_factory=set)
-    last_flow: str = ""
-    last_error: str = ""
-
-
 class Health:
     def __init__(self, stores: Stores, names: list[str]) -> None:
         self._stores = stores
-        self._unreported: set[str] = set()
-        earlier = select(*machine.c["name", "failures", "failing_flows"]).where(
-            ~machine.c.maintenance
-        )
-        self._streaks = {
-            name: _Streak(failures, set(flows))
-            for name, failures, flows in stores.postgres.rows(
-                earlier.where(machine.c.name.in_(names))
-            )
-            if failures or flows
-        }
+        self._unreported: dict[str, list[Verdict]] = defaultdict(list)
+        # By machine, the flows whose success would be news. None stands for any flow.
+        self._ailing: dict[str, set[str | None]] = {}
+        stored = select(*machine.c["name", "failures", "failing_flows"])
+        for name, failures, flows in stores.postgres.rows(stored.where(machine.c.name.in_(names))):
+            self._remember(name, failures, flows)
 
     def note(self, ended: list[Attempt]) -> None:
         for attempt in ended:
             assert attempt.result
             outcome, _, code, message, _ = attempt.result
             if code in _FAULTS:
-                streak = self._streaks.setdefault(attempt.machine, _Streak())
-                streak.failures += 1
-                streak.failing_flows.add(attempt.name)
-                streak.last_flow, streak.last_error = attempt.name, message or code
-                self._unreported.add(attempt.machine)
-            elif self._streaks and (outcome == "succeeded" or _is_rejection(outcome, code)):
-                self._note_working(attempt)
+                self._unreported[attempt.machine].append(Verdict(attempt.name, message or code))
+                self._ailing[attempt.machine] = {None}
+            elif news := self._ailing.get(attempt.machine):
+                # A business refusal shows that the machine works.
+                worked = outcome == "succeeded" or (outcome == "refused" and code != SIGNED_OUT)
+                if worked and news & {None, attempt.name}:
+                    self._unreported[attempt.machine].append(Verdict(attempt.name, None))
 
     def report(self) -> None:
-        """Call this before any start, which a quarantine then voids."""
-        for name in list(self._unreported):
-            it = self._streaks[name]
-            away = report_health(
-                self._stores, name, it.failures, it.failing_flows, it.last_flow, it.last_error
-            )
-            if away or not it.failing_flows:
-                del self._streaks[name]
-            self._unreported.remove(name)
+        """Call this before any start. If it fails, those ends go uncounted, and never twice."""
+        while self._unreported:
+            name, verdicts = self._unreported.popitem()
+            self._remember(name, *report_health(self._stores, name, verdicts))
 
-    def _note_working(self, attempt: Attempt) -> None:
-        streak = self._streaks.get(attempt.machine)
-        if streak and (streak.failures or attempt.name in streak.failing_flows):
-            streak.failures = 0
-            streak.failing_flows.discard(attempt.name)
-            self._unreported.add(attempt.machine)
-
-
-def _is_rejection(outcome: str, code: str | None) -> bool:
-    return outcome == "refused" and code != SIGNED_OUT
+    def _remember(self, name: str, failures: int, flows: list[str]) -> None:
+        self._ailing[name] = {*flows, *[None] * bool(failures)}

@@ -26,7 +26,7 @@ _KINDS = {system_user: "user", _TEAM: "team", _UNIT: "business unit"}
 
 
 def _linked(table: Table, link: Any) -> Any:
-    names = select(table.c.name).join(team_member).where(link).order_by(table.c.name)
+    names = select(table.c.name).join_from(table, team_member).where(link).order_by(table.c.name)
     return func.array(names.scalar_subquery())
 
 

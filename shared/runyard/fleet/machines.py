@@ -48,9 +48,10 @@ class Machines:
     def set_maintenance(self, name: str, on: bool, reason: str | None = None) -> Machine:
         """In maintenance a machine starts nothing, and its running runs go on."""
         on, reason = checked("on", bool, on), checked("reason", Name | None, reason)
-        self._policy.require_manager(self.get(name).group, "change a machine's maintenance")
+        found = self.get(name)
+        self._policy.require_manager(found.group, "change a machine's maintenance")
         why = func.coalesce(literal(reason, Text), machine.c.maintenance_reason) if on else None
-        fresh_start = {} if on else {"failures": 0, "failing_flows": []}
+        fresh_start = {"failures": 0, "failing_flows": []} if found.maintenance and not on else {}
         with self._changing(name, "set maintenance", "on" if on else "off") as change:
             change.update_machines(
                 _named(name), maintenance=on, maintenance_reason=why, **fresh_start

@@ -48,7 +48,7 @@ class Worker:
         self.threads.repeat(
             "logs", 1, lambda: logs.save(self._stores.postgres, list(self.loop.running))
         )
-        self.threads.repeat("orphaned files", 5, Attempt.host.collect_orphans)
+        self.threads.repeat("orphaned files", 60, Attempt.host.collect_orphans)()
         self.threads.repeat("wake-up", 0.2, self._listen)
         self.threads.start("slot loop", self.loop.run)
 

@@ -1,0 +1,182 @@
+"""Users, teams, tokens, the audit trail, and what stays hidden. See also `test_permissions`."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from runyard import InvalidInput, InvalidState, NotFound, PermissionDenied
+from support.site import ids
+
+
+@pytest.fixture
+def access(yard):
+    yard.groups.create("g")
+    for name in ("Ana", "bob"):
+        yard.access.create_user(name)
+        yard.access.share_group("g", name)
+        yard.access.share_flow("work", name)
+    return yard.access
+
+
+def test_a_token_is_stored_hashed_and_ends_when_it_should(site, access):
+    token, other = access.create_token("ANA", name="laptop"), access.create_token("ana")
+    brief = access.create_token("bob", expires=datetime.now(UTC) + timedelta(hours=1))
+    session = access.open_session(token)
+    assert access.authenticate(token).access.me().name == "Ana"
+    assert access.authenticate(session, session=True).access.me().name == "Ana"
+    assert not any(it[4:] in site.everything_stored() for it in (token, session))
+
+    access.revoke_token(access.tokens("ana")[0].id)
+    site.sql("UPDATE token SET expires_on = now() WHERE expires_on IS NOT NULL")
+    assert access.authenticate(other)
+    access.update_user("ana", disabled=True)
+    for secret in (token, session, brief, other, "", "\0\ud800"):
+        for kind in (False, True):
+            with pytest.raises(PermissionDenied):
+                access.authenticate(secret, session=kind)
+
+
+def test_a_sign_in_link_works_once_and_only_for_the_console(access):
+    link = access.create_sign_in_link("bob")
+    with pytest.raises(PermissionDenied):
+        access.authenticate(link)
+    session = access.open_session(link)
+    for refused in (access.open_session, access.authenticate):
+        for secret in (link, session):
+            with pytest.raises(PermissionDenied):
+                refused(secret)
+
+
+def test_a_change_of_access_shows_at_once_and_a_user_cannot_widen_it(site, yard, access):
+    ana, run = yard.acting_as("ana"), site.submit("work")
+    assert ana.runs.get(run)
+    access.unshare_flow("work", "ana")
+    with pytest.raises(NotFound):
+        ana.runs.get(run)
+    for attempt in (
+        lambda: ana.acting_as("system"),
+        lambda: ana.access.update_user("ana", roles="environment-admin"),
+        lambda: ana.access.share_flow("work", "ana"),
+        lambda: ana.access.create_token("system"),
+        lambda: ana.access.audit(),
+        lambda: ana.schedules.set("s", "FREQ=DAILY", job="work"),
+        lambda: ana.groups.create("mine"),
+    ):
+        with pytest.raises(PermissionDenied):
+            attempt()
+
+
+def test_slips_are_refused(access):
+    for error, attempt in (
+        (InvalidState, lambda: access.create_user("ana")),
+        (InvalidState, lambda: access.create_team("BOB")),
+        (InvalidState, lambda: access.update_user("System", disabled=True)),
+        (InvalidInput, lambda: access.create_user("cy", roles="boss")),
+        (InvalidInput, lambda: access.allow_callback_host("https://example.com/hook")),
+        (NotFound, lambda: access.create_user("cy", business_unit="nowhere")),
+        (NotFound, lambda: access.unshare_flow("wrok", "ana")),
+        (NotFound, lambda: access.share_group("h", "ana")),
+    ):
+        with pytest.raises(error):
+            attempt()
+    assert [user.name for user in access.users()] == ["Ana", "bob", "system"]
+
+
+def test_hidden_rows_are_absent_from_counts_explanations_and_hints(site, yard, access):
+    site.puppet("secret-machine", flows=["work", "payroll"])
+    yard.machines.set_maintenance("secret-machine", True)
+    yard.groups.create("secret-group")
+    access.create_connection("c", "g", "robot")
+    hidden = site.submit("payroll", batch="b"), site.submit("payroll", batch="secret-batch")
+    ana = yard.acting_as("ana")
+    own = ana.runs.submit("work", target="g", batch="b")
+    yard.jobs.enqueue("work")
+
+    assert [(it.run.id, it.position, it.status) for it in ana.runs.queue("g")] == [
+        (own.id, 1, "queued")
+    ]
+    assert (ana.batches.get("b").total, ana.runs.list(), ana.jobs.diagnose("by-state")) == (
+        1,
+        [own],
+        [],
+    )
+    assert [it.name for it in (*ana.flows.list(), *ana.groups.list())] == ["work", "g"]
+    assert ana.access.connections() == []
+    access.unshare_group("g", "ana")
+    why = ana.runs.explain(own)
+    assert (why.position, why.machines, why.reason) == (1, {}, "maintenance")
+    for lookup, near in (
+        (ana.groups.get, "secret-grou"),
+        (ana.machines.get, "secret-machin"),
+        (ana.batches.get, "secret-batc"),
+        (ana.flows.get, "payrol"),
+        (ana.runs.find, hidden[0].id.hex[-8:]),
+    ):
+        with pytest.raises(NotFound) as refusal:
+            lookup(near)
+        assert "Did you mean" not in str(refusal.value)
+    ana.batches.cancel("b")
+    assert yard.runs.get(hidden[0]).state == "queued"
+
+
+def test_keys_and_tokens_are_each_owners_own(site, yard, access):
+    ana, bob = yard.acting_as("ana"), yard.acting_as("bob")
+    runs = [
+        it.runs.submit("work", {"n": n}, target="g", key="k") for n, it in enumerate((ana, bob))
+    ]
+    jobs = [it.jobs.enqueue("work", key="k", dependency_token="t") for it in (ana, bob)]
+    assert [run.owner for run in runs] == ["Ana", "bob"]
+    assert site.job_puppet(2).started == ids(*jobs)
+
+
+def test_a_team_shares_its_jobs_and_what_is_shared_with_it(yard, access):
+    access.create_team("finance")
+    access.add_to_team("finance", "ana")
+    access.share_flow("close", "finance")
+    job = yard.acting_as("ana", team="Finance").jobs.enqueue("close", dependency_token="t")
+    [team] = access.teams()
+    assert (job.owner_id, job.owning_team, job.owning_user) == (team.id, team.id, None)
+    bob = yard.acting_as("bob")
+    assert bob.jobs.list() == []
+    with pytest.raises(PermissionDenied):
+        yard.acting_as("bob", team="finance")
+    access.add_to_team("finance", "bob")
+    assert bob.jobs.cancel(job).modified_by == bob.access.me().id
+    with pytest.raises(InvalidState, match="still owns jobs"):
+        access.delete_team("finance")
+
+
+def test_code_acts_as_the_owner_and_so_does_a_bulk_delete(site, yard, access):
+    site.job_worker(pool="processes")
+    for name in ("whose", "unlucky"):
+        access.share_flow(name, "ana")
+    ana = yard.acting_as("ana")
+    own, others = (site.wait_job(it.jobs.enqueue("whose")) for it in (ana, yard))
+    assert (own.output, ana.jobs.attachment(own, "who.txt")) == ("Ana", b"Ana")
+    parent = site.wait_job(ana.jobs.enqueue("unlucky", {"how": ""}))
+    assert "Ana may not start 'simulate'" in parent.friendly_message
+
+    access.set_privilege("ana", "read", "all")
+    assert site.wait_job(ana.jobs.bulk_delete("statecode ge 0")).output == {"deleted": 2}
+    assert ana.jobs.get(others)
+    with pytest.raises(PermissionDenied):
+        ana.jobs.bulk_delete("attempt gt 0", table="runs")
+
+
+def test_actions_are_audited_and_refusals_leave_no_entry(site, yard, access):
+    site.puppet(flows=["other"])
+    ana, run = yard.acting_as("ana"), site.submit("work", check=False)
+    with pytest.raises(PermissionDenied):
+        ana.runs.cancel(run)
+    access.share_group("g", "ana", "co-owner")
+    ana.runs.move_to_top(run)
+    ana.machines.set_maintenance("m1", True)
+    ana.jobs.delete(job := ana.jobs.enqueue("work"))
+
+    assert [(it.actor, it.action, it.kind, it.subject) for it in access.audit(limit=4)] == [
+        ("Ana", "delete", "job", str(job.id)),
+        ("Ana", "set maintenance", "machine", "m1"),
+        ("Ana", "moved", "run", str(run.id)),
+        ("system", "share", "group", "g"),
+    ]
+    assert len(access.audit(subject=run.id)) == 1
