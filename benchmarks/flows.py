@@ -1,5 +1,6 @@
 from benchmarks import work
 from runyard import App
+from runyard.flows.app import simulate
 
 app = App()
 
@@ -16,3 +17,7 @@ def stamp(ctx):
 
 app.job(nothing)
 app.job(stamp)
+
+
+for name in ("short", "medium", "long"):
+    app.flow(name=name)(simulate)

@@ -141,7 +141,7 @@ def _row(item: BaseModel | str) -> dict[str, Any]:
             rule = picked(item, "recurrence timezone paused")
             return {"name": item.name, "starts": what} | rule | {"next": item.next_times[:1]}
         case Machine():
-            head = {"name": item.name, "group": item.group, "status": _status(item)}
+            head = {"name": item.name, "group": item.group, "status": item.status}
             return head | picked(
                 item, "slots running labels signed_in app_version maintenance_reason"
             )
@@ -159,14 +159,6 @@ def _row(item: BaseModel | str) -> dict[str, Any]:
 
 def picked(item: BaseModel, fields: str) -> dict[str, Any]:
     return {name.replace("_", " "): getattr(item, name) for name in fields.split()}
-
-
-def _status(machine: Machine) -> str:
-    if not machine.online:
-        return "offline"
-    if machine.quarantined:
-        return "quarantined"
-    return "ready" if machine.ready else "shutting down" if machine.draining else "maintenance"
 
 
 def _explanation(why: Explanation) -> RenderableType:

@@ -8,6 +8,9 @@ from pydantic import BaseModel
 QUARANTINED_AFTER = "Quarantined after"
 
 
+MACHINE_STATUSES = ("offline", "quarantined", "shutting down", "maintenance", "ready")
+
+
 class Limit(BaseModel, frozen=True):
     at_most: int
     flows: tuple[str, ...]
@@ -51,3 +54,9 @@ class Machine(BaseModel, frozen=True):
     @property
     def quarantined(self) -> bool:
         return (self.maintenance_reason or "").startswith(QUARANTINED_AFTER)
+
+    @property
+    def status(self) -> str:
+        """One of `MACHINE_STATUSES`: the first that applies."""
+        applies = (not self.online, self.quarantined, self.draining, not self.ready, True)
+        return MACHINE_STATUSES[applies.index(True)]

@@ -1,7 +1,8 @@
 """How long flows take: tallied by each agent, and kept as a moving mean for each group."""
 
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
+from statistics import fmean
 
 from sqlalchemy import func, select
 from sqlalchemy.dialects.postgresql import insert
@@ -21,12 +22,14 @@ class Tally:
     def __init__(self, postgres: Postgres, group: str) -> None:
         self._postgres = postgres
         self._seconds: dict[str, list[float]] = defaultdict(list)
+        self._failed: Counter[str] = Counter()
         self._save_at = 0.0
         new, old = insert(flow_duration).values(group_name=group), flow_duration.c
         runs = old.runs + new.excluded.runs
         merged = {
             "mean": (old.runs * old.mean + new.excluded.runs * new.excluded.mean) / runs,
             "runs": func.least(runs, _MEMORY),
+            **{total: old[total] + new.excluded[total] for total in ("ended", "failed")},
         }
         self._merging = new.on_conflict_do_update(flow_duration.primary_key, set_=merged)
 
@@ -34,16 +37,26 @@ class Tally:
         """Up to now, and not to their own ends, since that is how long they took a slot."""
         now, seconds = time.monotonic(), self._seconds
         for attempt in ended:
-            if attempt.result and attempt.result[0] not in _CUT_SHORT:
+            assert attempt.result
+            if (outcome := attempt.result[0]) not in _CUT_SHORT:
                 seconds[attempt.name].append(now - attempt.started_at)
+                if outcome != "succeeded":
+                    self._failed[attempt.name] += 1
 
     def save_if_due(self) -> None:
         if self._seconds and time.monotonic() >= self._save_at:
-            self._save_at, tallied = time.monotonic() + _SAVE_SECONDS, sorted(self._seconds.items())
-            self._seconds.clear()
+            self._save_at = time.monotonic() + _SAVE_SECONDS
             rows = [
-                {"flow": it, "runs": len(all), "mean": sum(all) / len(all)} for it, all in tallied
+                {
+                    "flow": flow,
+                    "runs": len(each),
+                    "ended": len(each),
+                    "mean": fmean(each),
+                    "failed": self._failed.pop(flow, 0),
+                }
+                for flow, each in sorted(self._seconds.items())
             ]
+            self._seconds.clear()
             with self._postgres.connect() as connection:
                 connection.execute(self._merging, rows)
 

@@ -92,6 +92,8 @@ flow_duration = Table(
     required("flow", Text, primary_key=True),
     required("runs", Integer),
     required("mean", Double),
+    # Of all time, for monitoring.
+    *(required(name, BigInteger, "0") for name in ("ended", "failed")),
 )
 
 # Any change to a group or a member gives both the next number, so Redis can tell what it lacks.

@@ -20,6 +20,8 @@ def upgrade() -> None:
             flow text,
             runs integer NOT NULL,
             mean double precision NOT NULL,
+            ended bigint NOT NULL DEFAULT 0,
+            failed bigint NOT NULL DEFAULT 0,
             PRIMARY KEY (group_name, flow)
         );
         ALTER TABLE machine_group ADD quarantine_after integer DEFAULT 5,
