@@ -2,10 +2,15 @@
 
 import re
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 import redis
 
+from runyard.slots.attempt import Attempt
+from runyard.slots.lease import Lease
+from runyard.slots.loop import SlotLoop
+from runyard.slots.threads import Threads
 from runyard_cli.embedded.stack import running_stack
 from support.gate import Gate
 from support.proxy import Proxy
@@ -201,3 +206,24 @@ def test_an_agent_exits_if_a_retryable_thread_outlasts_its_lease(site, gate, pos
     postgres_proxy.cut()
     assert agent.wait() == 1
     assert "the lease cannot be renewed" in agent.output
+
+
+def test_an_agent_gives_up_connections_that_have_gone_silent(site, gate, postgres_proxy):
+    site.agent(database_url=postgres_proxy.url, lease_seconds=6)
+    run = gate.submit()
+    gate.entered()
+    postgres_proxy.silence()
+    postgres_proxy.mend()
+    gate.open()
+    assert site.wait(run).state == "succeeded"
+
+
+def test_a_start_that_arrives_after_the_lease_is_not_executed():
+    late, lease = Attempt("id", 1, "pay", "{}", "m1"), Lease(0)
+    turns, executed = iter([[late], []]), []
+    source = SimpleNamespace(turn=lambda _: next(turns), drain=lambda: None, patience=45)
+    loop = SlotLoop(source, executed.append, lambda _: None, Threads(), lease)
+    source.settled = iter([False, True]).__next__
+    loop.drain()
+    loop.run()
+    assert (executed, late.result.outcome) == ([], "released")

@@ -6,25 +6,41 @@ from contextlib import suppress
 from urllib.parse import urlsplit
 
 
+class _Link:
+    def __init__(self, client, server):
+        self.client, self.server = client, server
+        self.doomed = self.dead = False
+
+    def hang_up(self):
+        for each in (self.client, self.server):
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+
+
 class Proxy:
     def __init__(self, url):
         self._port = urlsplit(url).port
         self._listener = socket.create_server(("127.0.0.1", 0))
-        self._sockets = []
-        self._open = True
-        self._lose_after = None
-        self._blocked = None
+        self._links = set()
+        self._open, self._silent = True, False
+        self._lose_after = self._blocked = None
         self.replies_lost = 0
         self.url = url.replace(f":{self._port}/", f":{self._listener.getsockname()[1]}/")
         threading.Thread(target=self._accept, daemon=True).start()
 
     def cut(self):
         self._open = False
-        for each in list(self._sockets):
-            _hang_up(each)
+        for link in list(self._links):
+            link.hang_up()
+
+    def silence(self):
+        """Every connection so far, and each one until `mend`, swallows all for good."""
+        self._silent = True
+        for link in list(self._links):
+            link.dead = True
 
     def mend(self):
-        self._open = True
+        self._open, self._silent, self._lose_after = True, False, None
 
     def lose_reply_to(self, pattern):
         """Let the next request that matches take effect, then hang up instead of answering."""
@@ -39,45 +55,50 @@ class Proxy:
 
     def __exit__(self, *_):
         self.cut()
-        _hang_up(self._listener)
-        for each in (self._listener, *self._sockets):
-            each.close()
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._listener.close()
 
     def _accept(self):
         with suppress(OSError):
             while client := self._listener.accept()[0]:
-                if not self._open:
-                    client.close()
-                    continue
-                server = socket.create_connection(("127.0.0.1", self._port))
-                self._sockets += [client, server]
-                doomed = threading.Event()
-                for pump in (self._requests, self._replies):
-                    arguments = (client, server, doomed)
-                    threading.Thread(target=pump, args=arguments, daemon=True).start()
+                threading.Thread(target=self._serve, args=(client,), daemon=True).start()
 
-    def _requests(self, client, server, doomed):
+    def _serve(self, client):
+        with (
+            client,
+            suppress(OSError),
+            socket.create_connection(("127.0.0.1", self._port)) as server,
+        ):
+            link = _Link(client, server)
+            self._links.add(link)
+            link.dead = self._silent
+            if self._open:
+                for each in (client, server):
+                    each.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                replies = threading.Thread(target=self._replies, args=(link,), daemon=True)
+                replies.start()
+                self._requests(link)
+                replies.join()
+            self._links.remove(link)
+
+    def _requests(self, link):
         with suppress(OSError):
-            while data := client.recv(1 << 20):
+            while data := link.client.recv(1 << 20):
                 if self._blocked and self._blocked.search(data):
                     break
-                if self._lose_after and self._lose_after.search(data):
-                    self._lose_after = None
-                    doomed.set()
-                server.sendall(data)
-        _hang_up(client, server)
+                if (losing := self._lose_after) and losing.search(data):
+                    self._lose_after, link.doomed = None, True
+                if not link.dead:
+                    link.server.sendall(data)
+        link.hang_up()
 
-    def _replies(self, client, server, doomed):
+    def _replies(self, link):
         with suppress(OSError):
-            while data := server.recv(1 << 20):
-                if doomed.is_set():
+            while data := link.server.recv(1 << 20):
+                if link.doomed:
                     self.replies_lost += 1
                     break
-                client.sendall(data)
-        _hang_up(client, server)
-
-
-def _hang_up(*sockets):
-    for each in sockets:
-        with suppress(OSError):
-            each.shutdown(socket.SHUT_RDWR)
+                if not link.dead:
+                    link.client.sendall(data)
+        if not link.dead:
+            link.hang_up()

@@ -4,6 +4,7 @@ import ctypes
 import os
 import select
 import signal
+import socket
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -89,3 +90,9 @@ def try_lock(fd: int) -> bool:
 def is_mine(path: Path) -> bool:
     """Whether this user made it, and not another who shares its folder."""
     return not path.is_symlink() and path.stat().st_uid == os.getuid()
+
+
+def hang_up(fd: int) -> None:
+    """Wake whichever thread is waiting on this socket, and leave the closing to it."""
+    with socket.socket(fileno=os.dup(fd)) as duplicate:
+        duplicate.shutdown(socket.SHUT_RDWR)

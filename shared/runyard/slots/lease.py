@@ -17,6 +17,7 @@ class Lease:
         self.worker_id = uuid4()
         self.seconds = seconds
         self.interval = min(1.0, seconds / 6)
+        self.patience = max(2.0, seconds / 3)
         # On this process's own clock, and counted from before the request, so never too late.
         self.deadline = time.monotonic() + seconds
         now = func.clock_timestamp()

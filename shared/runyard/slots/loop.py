@@ -11,6 +11,7 @@ from queue import Empty, SimpleQueue
 from typing import Protocol
 
 from runyard.slots.attempt import Attempt, Result
+from runyard.slots.lease import Lease
 from runyard.slots.output import current_attempt
 from runyard.slots.threads import Threads
 
@@ -50,6 +51,7 @@ class SlotLoop:
         execute: Callable[[Attempt], Result],
         observe: Callable[[list[Attempt]], None],
         threads: Threads,
+        lease: Lease,
     ) -> None:
         self.running: set[Attempt] = set()
         self.processed = 0
@@ -58,6 +60,7 @@ class SlotLoop:
         self._execute = execute
         self._observe = observe
         self._threads = threads
+        self._lease = lease
         self._draining = False
         self._slot_threads = 0
         self._started: SimpleQueue[Attempt] = SimpleQueue()
@@ -86,8 +89,16 @@ class SlotLoop:
         while self._slot_threads < len(self.running):
             self._slot_threads += 1
             self._threads.start(f"slot {self._slot_threads}", self._serve)
+        # Starts that arrive after the lease's end may have been settled, and begun elsewhere.
+        too_late = time.monotonic() >= self._lease.deadline
         for attempt in attempts:
-            self._started.put(attempt)
+            if too_late:
+                attempt.finish(
+                    Result("released", message="It reached its worker too late to start.")
+                )
+                self._ended.put(attempt)
+            else:
+                self._started.put(attempt)
 
     def _collect(self) -> list[Attempt]:
         inbox = self._ended

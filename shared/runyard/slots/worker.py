@@ -35,7 +35,7 @@ class Worker:
         observe: Callable[[list[Attempt]], None],
     ) -> None:
         self.threads = Threads()
-        self.loop = SlotLoop(source, execute, observe, self.threads)
+        self.loop = SlotLoop(source, execute, observe, self.threads, lease)
         self._stores = stores
         self._lease = lease
         self._source = source

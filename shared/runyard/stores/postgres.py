@@ -1,9 +1,11 @@
 """Postgres: the pool, and the edge at which driver errors become Runyard's."""
 
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any, cast
+from typing import Any, ClassVar, cast
+from weakref import WeakSet
 
 import orjson
 import psycopg
@@ -38,6 +40,7 @@ class _ImpatientConnection(psycopg.Connection[Any]):
     """Gives up on a server that neither answers nor closes the connection."""
 
     reply_seconds: float | None = None
+    everyone: ClassVar["WeakSet[_ImpatientConnection]"] = WeakSet()
 
     def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
         if timeout is not None:
@@ -74,6 +77,7 @@ class Postgres:
             options |= {"client_encoding": "utf8", "prepare_threshold": None}
             connection = _ImpatientConnection.connect(*args, **options)
             connection.reply_seconds = reply_seconds
+            connection.everyone.add(connection)
             return connection
 
         @event.listens_for(self.engine, "checkout")
@@ -87,6 +91,25 @@ class Postgres:
         """A connection on which each statement commits by itself."""
         with self.translating(), self.engine.connect() as connection:
             yield connection
+
+    @contextmanager
+    def sounding(self, seconds: float) -> Iterator[Connection]:
+        """A connection for what is always quick.
+
+        If that gets no reply, the way to Postgres is dead. Every other connection of this process
+        is then hung up, so that none waits out its own, much longer, patience.
+        """
+        with self.connect() as connection:
+            driver = cast(_ImpatientConnection, connection.connection.driver_connection)
+            usual, driver.reply_seconds, began = driver.reply_seconds, seconds, time.monotonic()
+            try:
+                yield connection
+            finally:
+                driver.reply_seconds = usual
+                if driver.closed and time.monotonic() - began >= seconds:
+                    for other in list(driver.everyone):
+                        with suppress(psycopg.Error, OSError):
+                            posix.hang_up(other.fileno())
 
     @contextmanager
     def transaction(

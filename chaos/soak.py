@@ -1,0 +1,41 @@
+"""Steady work with no faults, during which nothing may grow."""
+
+from collections import defaultdict
+from contextlib import suppress
+from statistics import median
+
+import psutil
+
+_SAMPLES = 60
+_CONNECTIONS = "SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend'"
+
+
+def soak(world, minutes):
+    """Prints the second and the last quarter side by side. Returns what grew by over a fifth."""
+    samples = defaultdict(list)
+    for _ in range(_SAMPLES):
+        world.rest(minutes * 60 / _SAMPLES)
+        for name, value in _readings(world):
+            samples[name].append(value)
+    print("| | Second quarter | Last quarter |\n|---|---:|---:|")
+    grown = []
+    for name, values in samples.items():
+        quarter = len(values) // 4
+        early, late = median(values[quarter : 2 * quarter]), median(values[-quarter:])
+        print(f"| {name} | {early:,.0f} | {late:,.0f} |")
+        if late > 1.2 * early + 2:
+            grown.append(("stays_flat", f"{name} grew from {early:,.0f} to {late:,.0f}"))
+    return grown
+
+
+def _readings(world):
+    for role in ("agents", "schedulers"):
+        processes = [service.process for service in getattr(world, role)]
+        with suppress(psutil.Error):
+            yield f"Memory of the {role}, MB", sum(it.memory_info().rss for it in processes) / 1e6
+            yield f"File descriptors of the {role}", sum(it.num_fds() for it in processes)
+    redis = world.yard.stores.redis.client
+    yield "Postgres connections", world.sql(_CONNECTIONS)[0][0]
+    yield "Redis connections", redis.info("clients")["connected_clients"]
+    yield "Redis keys", redis.dbsize()
+    yield "Redis memory, kB", redis.info("memory")["used_memory"] / 1e3
