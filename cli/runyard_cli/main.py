@@ -10,6 +10,7 @@ from runyard.errors import RunyardError
 from runyard_cli.commands import (
     access,
     batches,
+    export,
     groups,
     jobs,
     machines,
@@ -29,6 +30,7 @@ app = typer.Typer(
 )
 app.add_typer(services.commands)
 app.add_typer(submit.top_commands)
+app.add_typer(export.commands, name="export")
 app.add_typer(runs.top_commands)
 app.add_typer(runs.commands, name="run")
 app.add_typer(batches.commands, name="batch")

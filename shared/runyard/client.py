@@ -28,6 +28,7 @@ from runyard.stores.access_tables import system_user
 from runyard.stores.connect import Stores
 from runyard.stores.job_tables import job
 from runyard.stores.tables import SYSTEM_USER, run
+from runyard.worklists.api import WorkLists
 
 
 class Client:
@@ -92,6 +93,7 @@ class Client:
         self.machines = Machines(self.stores, self.policy)
         self.access = Access(self.stores, self.policy, self.inside)
         self.jobs = Jobs(self.stores, caller)
+        self.lists = WorkLists(self.stores, caller)
         self.schedules = Schedules(self.stores, caller)
         self.events = Events(self.stores, caller, self.app, self.inside)
 
