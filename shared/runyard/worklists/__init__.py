@@ -1,0 +1,1 @@
+"""Work lists: a file of rows, read as one run for each."""

@@ -1,0 +1,147 @@
+"""Gives each row a key, and finds the rows that were submitted before.
+
+A row with no key of its own is known by its typed inputs, and by how many rows with those inputs
+came before it. Nothing else counts, so that no other edit to a list can run a row twice.
+Changing how `fingerprint` spells a value would run every list that was ever submitted again.
+"""
+
+import unicodedata
+from collections import Counter, defaultdict
+from datetime import UTC, datetime
+from decimal import Decimal
+from hashlib import blake2b
+from typing import Any
+
+import orjson
+from sqlalchemy import ColumnElement, Text, Uuid, any_, literal, select
+from sqlalchemy.dialects.postgresql import ARRAY
+
+from runyard.stores.postgres import Postgres
+from runyard.stores.tables import run
+from runyard.worklists.cells import refuse, shown
+from runyard.worklists.numbers import shortest
+from runyard.worklists.rows import Item
+
+_DERIVED = "row:"
+
+
+def fingerprint(inputs: dict[str, Any]) -> str:
+    spelled = orjson.dumps(_spelled(inputs), option=orjson.OPT_SORT_KEYS)
+    return blake2b(spelled, digest_size=16).hexdigest()
+
+
+def _spelled(value: Any) -> Any:
+    """As text, so that 5, 5.0 and 5.00 agree, also after an annotation has changed."""
+    match value:
+        case str():
+            return unicodedata.normalize("NFC", value).replace("\xa0", " ")
+        case dict():
+            return {name: _spelled(it) for name, it in value.items() if it is not None}
+        case list():
+            return [_spelled(item) for item in value]
+        case None | bool():
+            return str(value).lower()
+        case Decimal() | int():
+            return shortest(Decimal(value))
+        case float():
+            return shortest(Decimal(f"{value:.15g}"))
+        case datetime() if 1 < value.year < 9999:
+            return value.astimezone(UTC).isoformat()
+    return str(value)
+
+
+def give_keys(items: list[Item]) -> None:
+    occurrences: Counter[str] = Counter()
+    rows: dict[str, int] = {}
+    faults = []
+    for item in items:
+        if not item.request.get("key"):
+            occurrences[content := fingerprint(item.inputs)] += 1
+            item.request["key"] = f"{_DERIVED}{content}:{occurrences[content]}"
+        key = item.request["key"]
+        if rows.setdefault(key, item.row) != item.row:
+            faults.append(f"row {item.row}, key: {shown(key)} is also the key of row {rows[key]}")
+    refuse(faults)
+
+
+def keyed(owner: str, flow: str, keys: list[str]) -> ColumnElement[bool]:
+    among = run.c.key == any_(literal(keys, ARRAY(Text)))
+    return (run.c.owner == owner) & (run.c.flow == flow) & among
+
+
+def earlier_runs(postgres: Postgres, owner: str, flow: str, items: list[Item]) -> dict[str, Any]:
+    """The runs that hold these rows' keys, by key."""
+    columns = (run.c[name] for name in ("key", "batch", "target", "account", "inputs", "retry_of"))
+    held = keyed(owner, flow, [item.request["key"] for item in items])
+    earlier = {row.key: row for row in postgres.rows(select(*columns).where(held))}
+    if earlier:
+        _pair_twins(items, earlier)
+    return earlier
+
+
+def _pair_twins(items: list[Item], earlier: dict[str, Any]) -> None:
+    """Among rows with equal inputs, an earlier run stands for the row that has its user."""
+    twins = defaultdict(list)
+    for item in items:
+        if item.request["key"].startswith(_DERIVED):
+            twins[item.request["key"].rpartition(":")[0]].append(item.request)
+    for requests in (group for group in twins.values() if len(group) > 1):
+        keys = dict.fromkeys(request["key"] for request in requests)
+        held = defaultdict(list)
+        for key in reversed(keys):
+            if key in earlier:
+                held[earlier[key].account].append(key)
+        unpaired = []
+        for request in requests:
+            if own := held[request["account"]]:
+                request["key"] = own.pop()
+                del keys[request["key"]]
+            else:
+                unpaired.append(request)
+        for request, key in zip(unpaired, keys, strict=True):
+            request["key"] = key
+
+
+def refuse_changed(postgres: Postgres, items: list[Item], earlier: dict[str, Any]) -> None:
+    """A key from the list may not come back with inputs that it has never had."""
+    suspects = [
+        (item, earlier[key])
+        for item in items
+        if (key := item.request["key"]) in earlier and not key.startswith(_DERIVED)
+    ]
+    changed = []
+    while suspects := [pair for pair in suspects if not _same(pair[0].inputs, pair[1].inputs)]:
+        # A retry may have corrected the inputs, while the list still has the first ones.
+        ids = literal([held.retry_of for _, held in suspects if held.retry_of], ARRAY(Uuid))
+        query = select(run.c.id, run.c.inputs, run.c.retry_of).where(run.c.id == any_(ids))
+        before = {row.id: row for row in postgres.rows(query)}
+        changed += [item for item, held in suspects if held.retry_of not in before]
+        suspects = [(it, before[held.retry_of]) for it, held in suspects if held.retry_of in before]
+    refuse(
+        [
+            f"row {item.row}, key: {shown(item.request['key'])} was used with other inputs. "
+            "Correct its run with a retry, or give the row a new key"
+            for item in changed
+        ]
+    )
+
+
+def _same(typed: dict[str, Any], stored: dict[str, Any]) -> bool:
+    return fingerprint(typed) == fingerprint(_typed_like(typed, stored))
+
+
+def _typed_like(typed: Any, stored: Any) -> Any:
+    """Amounts and times are stored as text, in which one value has several spellings."""
+    try:
+        match typed, stored:
+            case Decimal(), str():
+                return number if abs((number := Decimal(stored)).adjusted()) <= 300 else stored
+            case datetime(), str():
+                return datetime.fromisoformat(stored)
+            case dict(), dict():
+                return {name: _typed_like(typed.get(name), it) for name, it in stored.items()}
+            case list(), list():
+                return [_typed_like(*pair) for pair in zip(typed, stored, strict=True)]
+    except (ValueError, ArithmeticError):
+        pass
+    return stored

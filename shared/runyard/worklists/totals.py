@@ -1,0 +1,74 @@
+"""Finds totals and footnotes, which would otherwise run as one more, or a very large, invoice."""
+
+import re
+from decimal import Decimal
+
+from runyard.errors import InvalidInput
+from runyard.worklists.cells import Cell, Row, Table, filled
+from runyard.worklists.numbers import number_readings
+
+_LABEL = re.compile(
+    r"\b(?:(?P<partial>sub-? ?total|zwischensumme|sous-total)|totals?|sum|totale|totaal|totalt"
+    r"|summe|summa|suma|somme|gesamt(?:summe|betrag|ergebnis)?|ergebnis)\b",
+    re.IGNORECASE,
+)
+_CENT = Decimal("0.005")
+
+
+def without_totals(table: Table) -> Table:
+    """Leaves out a last row that both says it is a total and is one. Refuses any doubtful row."""
+    rows = table.rows
+    if table.is_json or len(rows) < 2:
+        return table
+    *body, last = rows
+    widest = max(len(filled(row.cells)) for row in rows)
+    labelled, sparse = _label(last), len(filled(last.cells)) < widest
+    for row in body:
+        label = _label(row)
+        if label and (label["partial"] or len(filled(row.cells)) < widest):
+            raise _doubt(row)
+    _refuse_footnote(rows)
+    if labelled and (sparse or len(body) > 1) and _adds_up(body, last):
+        note = f"Row {last.number} holds totals, and was left out."
+        return table._replace(rows=body, notes=[*table.notes, note])
+    only_numbers = all(map(_values, filled(last.cells)))
+    if labelled or (sparse and only_numbers and len(body) > 1 and _adds_up(body, last)):
+        raise _doubt(last)
+    return table
+
+
+def _refuse_footnote(rows: list[Row]) -> None:
+    """Lone cells under a gap, at the end of a list whose rows all have more."""
+    lone = [len(filled(row.cells)) == 1 for row in rows]
+    first = lone.index(True) if any(lone) else 0
+    if first and all(lone[first:]) and rows[first].number > rows[first - 1].number + 1:
+        raise _doubt(rows[first], "footnote")
+
+
+def _label(row: Row) -> re.Match[str] | None:
+    """A word for a total, with nothing after it but numbers."""
+    first, *rest = filled(row.cells)
+    found = _LABEL.search(first) if isinstance(first, str) else None
+    return found if found and all(map(_values, rest)) else None
+
+
+def _values(cell: Cell) -> dict[str, Decimal]:
+    if isinstance(cell, Decimal):
+        return dict.fromkeys(".,", cell)
+    return number_readings(cell) if isinstance(cell, str) else {}
+
+
+def _adds_up(body: list[Row], last: Row) -> bool:
+    for place, cell in enumerate(last.cells):
+        if totals := _values(cell):
+            above = [_values(it) for row in body for it in row.cells[place : place + 1]]
+            for mark, total in totals.items():
+                if total and abs(sum(it.get(mark, 0) for it in above) - total) < _CENT:
+                    return True
+    return False
+
+
+def _doubt(row: Row, kind: str = "total") -> InvalidInput:
+    return InvalidInput(
+        f"row {row.number} looks like a {kind}. Delete it, or add --no-totals if it is work."
+    )
