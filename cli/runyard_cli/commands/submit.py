@@ -1,12 +1,18 @@
 """`runyard submit`."""
 
 import sys
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from runyard.errors import InvalidInput
 from runyard_cli.commands.common import Json, client, option, parsed_pairs, show
 from runyard_cli.commands.runs import show_end
+from runyard_cli.text import printable, report
+
+if TYPE_CHECKING:
+    from runyard.worklists.models import Submission
 
 top_commands = typer.Typer()
 
@@ -28,22 +34,63 @@ def submit(
     check: Annotated[bool, option("Refuse a flow that no agent has registered.")] = True,
     wait: Annotated[bool, option("Wait for it, and exit 0 only if it succeeds.", "--wait")] = False,
     json: Json = False,
+    source: Annotated[
+        Path | None, option("A list (.csv, .xlsx or .jsonl): one run for each row.", "--from")
+    ] = None,
+    dry_run: Annotated[bool, option("Check the list, and submit nothing.", "--dry-run")] = False,
+    again: Annotated[bool, option("Also run rows that were submitted before.", "--again")] = False,
+    columns: Annotated[
+        list[str] | None, option("HEADING=INPUT, where the two differ. Repeatable.", "--column")
+    ] = None,
+    ignore: Annotated[list[str] | None, option("A column to leave out. Repeatable.")] = None,
+    sheet: Annotated[str | None, option("The sheet that has the list.")] = None,
+    encoding: Annotated[str | None, option("The list's encoding, if not UTF-8.")] = None,
+    decimal: Annotated[str | None, option("The list's decimal mark: . or ,")] = None,
+    dates: Annotated[str | None, option("The order in its dates: dmy, mdy or ymd.")] = None,
+    timezone: Annotated[str | None, option("The zone of its times that have none.")] = None,
+    no_totals: Annotated[bool, option("No row of it is a total.", "--no-totals")] = False,
 ) -> None:
-    """Submit a run, and print its id."""
+    """Submit a run, and print its id. With --from, submit a list as a batch.
+
+    The other options are then the defaults for each row.
+    """
+    shared: dict[str, Any] = {
+        "inputs": parsed_pairs("--input", inputs),
+        "target": target,
+        "run_as": run_as,
+        "mode": mode,
+        "priority": priority,
+        "requires": requires or (),
+        "timeout": timeout,
+        "batch": batch,
+        "check": check,
+    }
+    for_lists: dict[str, Any] = {
+        "dry_run": dry_run,
+        "again": again,
+        "column": parsed_pairs("--column", columns),
+        "ignore": ignore,
+        "sheet": sheet,
+        "encoding": encoding,
+        "decimal": decimal,
+        "dates": dates,
+        "timezone": timezone,
+        "no_totals": no_totals,
+    }
+    given = {name: value for name, value in for_lists.items() if value}
+    if source is None:
+        if given:
+            raise InvalidInput(f"--{min(given).replace('_', '-')}: is for a list. Add --from FILE.")
+        return _submit_run(flow, shared | {"key": key}, wait, json)
+    if key is not None:
+        raise InvalidInput("--key: each row needs its own. Give the list a column named key.")
+    given |= {"columns": given.pop("column", None), "totals": not given.pop("no_totals", False)}
+    return _submit_list(flow, source, shared | given, wait and not dry_run, json)
+
+
+def _submit_run(flow: str, arguments: dict[str, Any], wait: bool, json: bool) -> None:
     runs = client().runs
-    run = runs.submit(
-        flow,
-        parsed_pairs("--input", inputs),
-        target=target,
-        run_as=run_as,
-        mode=mode,
-        priority=priority,
-        requires=requires or (),
-        timeout=timeout,
-        key=key,
-        batch=batch,
-        check=check,
-    )
+    run = runs.submit(flow, **arguments)
     if wait:
         print(f"Waiting for run {run.id}.", file=sys.stderr)
         show_end(runs.wait(run), json)
@@ -51,3 +98,53 @@ def submit(
         show(run, json)
     else:
         print(run.id)
+
+
+def _submit_list(flow: str, path: Path, arguments: dict[str, Any], wait: bool, json: bool) -> None:
+    from runyard_cli.progress import progress_bar, watch_list
+
+    yard = client()
+    with progress_bar("Reading") as update:
+
+        def on_rows(done: int, total: int) -> None:
+            update(done, total, "Checking" if done < total else "Submitting")
+
+        submission = yard.lists.submit(flow, path, on_rows=on_rows, **arguments)
+    if json and not wait:
+        return show(submission, json)
+    print(printable(_summary(submission)), file=sys.stderr if json else sys.stdout, flush=True)
+    if wait:
+        ended = watch_list(yard, submission)
+        counts = (
+            f"{ended.succeeded:,} succeeded, {ended.failed:,} failed, {ended.canceled:,} canceled."
+        )
+        show(ended, json) if json else print(counts)
+        if ended.succeeded < ended.total:
+            batches = dict.fromkeys([submission.batch, *submission.earlier_batches])
+            commands = " and ".join(f"`runyard run list --batch {name}`" for name in batches)
+            report(f"Not every run succeeded. See {commands}.")
+            raise typer.Exit(1)
+    return None
+
+
+def _summary(submission: "Submission") -> str:
+    from pydantic_core import to_json
+
+    lines = []
+    for row in submission.preview:
+        about = ["new" if row.new else "already submitted", row.priority, row.mode, row.run_as]
+        lines.append(
+            f"Row {row.row} ({', '.join(filter(None, about))}): {to_json(row.inputs).decode()}"
+        )
+    if lines and (more := submission.new + submission.already_submitted - len(lines)):
+        lines.append(f"And {more:,} more.")
+    lines += submission.notes
+    counts = f"{submission.new:,} new, {submission.already_submitted:,} already submitted"
+    lines.append(f"Batch {submission.batch}: {counts}.")
+    if others := [name for name in submission.earlier_batches if name != submission.batch]:
+        lines.append(f"Earlier runs are in {', '.join(others)}.")
+    if submission.dry_run:
+        lines.append("This was a dry run: nothing was submitted.")
+    elif not submission.new:
+        lines.append("To run them a second time, add --again.")
+    return "\n".join(lines)
