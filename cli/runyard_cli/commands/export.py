@@ -1,0 +1,72 @@
+"""`runyard export`."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import nullcontext
+from itertools import chain
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from runyard.errors import InvalidInput
+from runyard_cli.commands.common import client, option, parsed_time
+from runyard_cli.text import printable
+
+commands = typer.Typer(help="Write runs or jobs as CSV that is safe to open in a spreadsheet.")
+
+Output = Annotated[Path | None, option("The file to write. Default: print it.", "--output", "-o")]
+
+
+@commands.command()
+def runs(
+    target: str | None = None,
+    flow: str | None = None,
+    state: Annotated[str | None, option("queued, running, succeeded, failed, canceled.")] = None,
+    machine: str | None = None,
+    batch: str | None = None,
+    since: Annotated[str | None, option("Enqueued from this ISO time, local by default.")] = None,
+    until: Annotated[str | None, option("Enqueued before this time.")] = None,
+    output: Output = None,
+) -> None:
+    """Export runs, oldest first."""
+    from runyard.export import runs_csv
+
+    pages = runs_csv(
+        client(),
+        target=target,
+        flow=flow,
+        state=state,
+        machine=machine,
+        batch=batch,
+        since=parsed_time("--since", since),
+        until=parsed_time("--until", until),
+    )
+    _write(pages, output)
+
+
+@commands.command()
+def jobs(
+    filter: Annotated[str | None, option('OData, such as "statuscode eq 31".')] = None,
+    name: str | None = None,
+    parent: Annotated[str | None, option("Only the children of this job.")] = None,
+    output: Output = None,
+) -> None:
+    """Export jobs, oldest first."""
+    from runyard.export import jobs_csv
+
+    yard = client()
+    _write(jobs_csv(yard, filter, name=name, parent=parent and yard.jobs.find(parent)), output)
+
+
+def _write(pages: Iterator[str], path: Path | None) -> None:
+    pages = chain([next(pages)], pages)  # An outage must not empty the last export.
+    if path is None and sys.stdout.isatty():
+        pages = (printable(page.replace("\r\n", "\n")) for page in pages)
+    try:
+        with path.open("wb") if path else nullcontext(sys.stdout.buffer) as file:
+            file.writelines(page.encode() for page in pages)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InvalidInput(f"Cannot write {path or 'the export'}: {error.strerror}.") from None

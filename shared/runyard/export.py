@@ -1,0 +1,118 @@
+"""Runs and jobs as CSV that is safe to open in a spreadsheet.
+
+Each function checks its arguments at once, and then yields the text a page at a time, oldest first.
+"""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+import orjson
+from pydantic import AwareDatetime
+from sqlalchemy import ColumnElement, Table, select
+
+from runyard.jobs.entities import JOBS
+from runyard.jobs.models import JobRef
+from runyard.jobs.reading import id_of
+from runyard.query.compile import compile_filter
+from runyard.query.parse import parse_filter
+from runyard.runs.models import State
+from runyard.stores.job_tables import job
+from runyard.stores.tables import run
+from runyard.values import checked, checked_name
+
+if TYPE_CHECKING:
+    from runyard.client import Client
+
+PAGE_ROWS = 500
+_RUN_COLUMNS = (
+    *("id", "flow", "batch", "key", "state", "error_code", "error_message", "inputs", "output"),
+    *("target", "machine", "run_as", "mode", "priority", "attempt", "owner", "parent_id"),
+    *("retry_of", "retried_as", "enqueued_on", "started_on", "completed_on"),
+)
+_JOB_COLUMNS = (
+    *("id", "name", "handler", "operation_type", "key", "state_code", "status_code", "error_code"),
+    *("friendly_message", "data", "data_blob_id", "output", "attempt", "retry_count", "owner_id"),
+    *("parent_id", "dependency_token", "recurrence_pattern", "postpone_until", "created_on"),
+    *("started_on", "completed_on", "execution_time_span"),
+)
+# Where lists are separated by semicolons, a spreadsheet disregards this file's quotes, and starts
+# a cell after each semicolon and line break.
+_FORMULA = re.compile(
+    r'(?:^|(?<=[;\t\r\n]))(?=[ "\xa0]*[-=+@\uff0b\uff0d\uff1d\uff20])|^(?=[\t\r])'
+)
+
+
+def runs_csv(
+    yard: "Client",
+    *,
+    target: str | None = None,
+    flow: str | None = None,
+    state: State | str | None = None,
+    machine: str | None = None,
+    batch: str | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
+) -> Iterator[str]:
+    """The filters are those of `runs.list`."""
+    names = {"target": target, "flow": flow, "machine": machine, "batch": batch}
+    wanted = [
+        run.c[field] == checked_name(field, name)
+        for field, name in names.items()
+        if name is not None
+    ]
+    if state is not None:
+        wanted.append(run.c.state == checked("state", State, state).value)
+    if since is not None:
+        wanted.append(run.c.enqueued_on >= checked("since", AwareDatetime, since))
+    if until is not None:
+        wanted.append(run.c.enqueued_on < checked("until", AwareDatetime, until))
+    return _pages(yard, run, _RUN_COLUMNS, wanted)
+
+
+def jobs_csv(
+    yard: "Client",
+    filter: str | None = None,
+    *,
+    name: str | None = None,
+    parent: JobRef | None = None,
+) -> Iterator[str]:
+    """The filters are those of `jobs.list`."""
+    wanted = [] if name is None else [job.c.name == checked_name("name", name)]
+    if filter is not None:
+        wanted.append(compile_filter(parse_filter(checked("filter", str, filter)), JOBS))
+    if parent is not None:
+        wanted.append(job.c.parent_id == id_of(parent))
+    return _pages(yard, job, _JOB_COLUMNS, wanted)
+
+
+def _pages(
+    yard: "Client", table: Table, names: Sequence[str], wanted: list[ColumnElement[bool]]
+) -> Iterator[str]:
+    columns = select(*(table.c[name] for name in names))
+    page = columns.where(yard.policy.visible(table), *wanted).order_by(table.c.id).limit(PAGE_ROWS)
+    rows = yard.stores.postgres.rows(page)
+    yield "\ufeff" + _lines([names, *rows])  # Without the mark, Excel does not read UTF-8.
+    while len(rows) == PAGE_ROWS:
+        rows = yard.stores.postgres.rows(page.where(table.c.id > rows[-1][0]))
+        yield _lines(rows)
+
+
+def _lines(rows: Sequence[Sequence[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_cell, row) for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    match value:
+        case str():
+            return _FORMULA.sub("'", value)
+        case dict() | list() | bool():
+            return _cell(orjson.dumps(value).decode())
+        case datetime():
+            return value.astimezone(UTC).isoformat(" ", "milliseconds")
+    return value
