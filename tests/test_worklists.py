@@ -90,7 +90,7 @@ def test_inputs_make_other_work_but_the_target_and_the_user_do_not(submit):
 def test_a_derived_key_is_the_same_in_every_version(submit):
     header = "invoice,amount,vendor,due,urgent"
     [row] = submit("a,1.50,é,2027-01-31,yes", header=header, dry_run=True).preview
-    assert row.key == "PINNED"
+    assert row.key == "row:6f6ac07bdc1ac9558a0d867df95153ef:1"
 
 
 def test_of_rows_that_differ_only_in_user_the_added_one_runs(yard, submit):

@@ -212,7 +212,7 @@ def test_an_input_keeps_its_name_and_the_run_takes_a_prefix(read):
 
 def test_without_types_every_cell_is_text(read):
     assert inputs(read("Word\n007", "echo")) == [{"word": "007"}]
-    assert inputs(read("Title\nA b;c\n1;2.50", "new", check=False)) == [{"A b": "1", "c": "2.50"}]
+    assert inputs(read("Title\nA b;c\n01;Key", "new", check=False)) == [{"A b": "01", "c": "Key"}]
 
 
 def test_what_is_left_out_is_told_or_asked_for(read):

@@ -117,10 +117,18 @@ class WorkLists:
         """The counts for the list's own rows, in whichever batches their runs are."""
         by_key = keys.keyed(self._caller.user, submission.flow, list(submission.keys))
         by_id = run.c.id == any_(literal(list(submission.repeats), ARRAY(Uuid)))
-        query = select(run.c.state, func.count()).where(by_key | by_id, self._policy.visible(run))
-        found = dict(self._stores.postgres.rows(query.group_by(run.c.state)))
-        counts = {state.value: found.get(state, 0) for state in State}
-        return Batch(name=submission.batch, total=sum(found.values()), retried=0, **counts)
+        query = select(
+            func.count().label("total"),
+            *(
+                func.count().filter(run.c.state == state.value).label(state.value)
+                for state in State
+            ),
+            func.coalesce(func.min(run.c.enqueued_on), func.now()).label("enqueued_on"),
+        )
+        [counts] = self._stores.postgres.rows(
+            query.where(by_key | by_id, self._policy.visible(run))
+        )
+        return Batch(name=submission.batch, retried=0, **counts._asdict())
 
     def wait(
         self,

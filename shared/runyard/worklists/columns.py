@@ -41,7 +41,8 @@ class Columns:
         """The first row with the most known names. With none, the first that is not a title."""
         top = rows[:HEADER_WITHIN]
         known = [self.known_in(row) for row in top]
-        if any(known):
+        # Where any name will do, a cell that happens to say `priority` proves nothing.
+        if any(known) and (self._inputs or not self._takes_any):
             return known.index(max(known))
         return next((index for index, row in enumerate(top) if len(filled(row.cells)) > 1), 0)
 

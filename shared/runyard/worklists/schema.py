@@ -183,13 +183,9 @@ def _first(readers: list[Read], cell: Cell) -> Any:
     return (readers[-1] if readers else as_given)(cell)
 
 
-def _by_origin(read_text: Read, others: list[Read], cell: Cell) -> Any:
+def _by_origin(text: Read, others: list[Read], cell: Cell) -> Any:
     """For `int | str` and the like: what JSON has typed stays so."""
-    return (
-        _first([*others, read_text], cell)
-        if isinstance(cell, JsonNumber | bool)
-        else read_text(cell)
-    )
+    return _first([*others, text], cell) if isinstance(cell, JsonNumber | bool) else text(cell)
 
 
 def _json(cell: Cell, kind: type, example: str) -> Any:

@@ -80,7 +80,7 @@ def _cell(value: Any) -> Cell:
     if isinstance(value, str):
         return trimmed(value)
     if isinstance(value, CellError):
-        return Unreadable(f"it holds the error {value.value}")
+        return Unreadable(f"it holds the error {value.value} instead of a value")
     if type(value) not in (float, int):
         return value
     if not abs(value) < 1e15:
