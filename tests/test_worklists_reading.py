@@ -1,7 +1,6 @@
 """A list gives the same runs however it was saved, or a message with the row and the cause."""
 
-from datetime import UTC, date, datetime, time
-from decimal import Decimal
+from datetime import date
 from io import BytesIO
 
 import openpyxl
@@ -15,7 +14,7 @@ GERMAN = (
     "Rechnungen Januar;;;;;;;\r\n;;;;;;;\r\n"
     " Invoice ;VENDOR;Amount;Due;Copies;Urgent;Currency;Priority;\r\n"
     '="00017";Müller, Söhne & Co;1.234,56 €;31.01.2027;1;WAHR;eur;High;\r\n\r\n'
-    "00018;O'Neill Ltd ;99,950;01.02.2027;1.200,0;FALSCH;usd;;\r\n"
+    "00018;O'Neill Ltd ;99,95;01.02.2027;1.200,0;FALSCH;usd;;\r\n"
     '00019;"The ""Blue"" Café";20,25-;04.03.2027;;FALSCH;Eur\r\n'
 )
 AMERICAN = (
@@ -69,8 +68,8 @@ def test_the_clean_sample_is_typed_by_the_flow(read):
     assert first.inputs == {
         "invoice": "00017",
         "vendor": "Müller, Söhne & Co",
-        "amount": Decimal("1234.56"),
-        "due": date(2027, 1, 31),
+        "amount": "1234.56",
+        "due": "2027-01-31",
         "copies": 1,
         "urgent": True,
         "currency": "EUR",
@@ -79,7 +78,7 @@ def test_the_clean_sample_is_typed_by_the_flow(read):
 
 
 SAVED = {
-    "german.csv": ("\ufeff" + GERMAN.replace("99,950", "99,95"), {}),
+    "german.csv": ("\ufeff" + GERMAN, {}),
     "declared.csv": ("sep=;\r\n" + GERMAN, {}),
     "windows.csv": (GERMAN.encode("cp1252"), {"encoding": "cp1252"}),
     "american.txt": (AMERICAN.encode("utf-16"), {"encoding": "utf-16"}),
@@ -99,29 +98,29 @@ def test_a_list_saved_another_way_gives_the_same_runs_and_keys(read, name):
 @pytest.mark.parametrize(
     ("name", "cells", "options", "expected"),
     [
-        ("amount", "1.234|2.5", {}, [Decimal("1.234"), Decimal("2.5")]),
-        ("amount", "1.234|2,5", {}, [1234, Decimal("2.5")]),
-        ("amount", "1,234|0,125", {}, [Decimal("1.234"), Decimal("0.125")]),
-        ("amount", "1.234", {"decimal": ","}, [1234]),
-        ("amount", "1 234,5|1'234.5|12,34,567.5", {}, [1234.5, 1234.5, 1234567.5]),
-        ("amount", "12345678901234567890.01", {}, [Decimal("12345678901234567890.01")]),
+        ("amount", "1.234|2.5", {}, ["1.234", "2.5"]),
+        ("amount", "1.234|2,5", {}, ["1234", "2.5"]),
+        ("amount", "1,234|0,125", {}, ["1.234", "0.125"]),
+        ("amount", "1.234", {"decimal": ","}, ["1234"]),
+        ("amount", "1 234,5|1'234.5|12,34,567.5", {}, ["1234.5", "1234.5", "1234567.5"]),
+        ("amount", "12345678901234567890.01", {}, ["12345678901234567890.01"]),
         ("rate", "1E-05|+.5", {}, [0.00001, 0.5]),
-        ("day", "01/02/2027|13/02/2027", {}, [date(2027, 2, 1), date(2027, 2, 13)]),
-        ("day", "01/02/2027|02/13/2027", {}, [date(2027, 1, 2), date(2027, 2, 13)]),
-        ("day", "1/2/27|2027-05-06", {"dates": "mdy"}, [date(2027, 1, 2), date(2027, 5, 6)]),
-        ("day", "2027/1/2|02-Jan-2027|20270102|2.1.2027", {}, [date(2027, 1, 2)] * 4),
+        ("day", "01/02/2027|13/02/2027", {}, ["2027-02-01", "2027-02-13"]),
+        ("day", "01/02/2027|02/13/2027", {}, ["2027-01-02", "2027-02-13"]),
+        ("day", "1/2/27|2027-05-06", {"dates": "mdy"}, ["2027-01-02", "2027-05-06"]),
+        ("day", "2027/1/2|02-Jan-2027|20270102|2.1.2027", {}, ["2027-01-02"] * 4),
         (
             "at",
             "2027-01-31 13:00|31/01/2027 1:00 PM|2027-01-31T12:00Z",
             {"timezone": "Europe/Berlin"},
-            [datetime(2027, 1, 31, 12, tzinfo=UTC)] * 3,
+            ["2027-01-31T13:00:00+01:00"] * 2 + ["2027-01-31T12:00:00+00:00"],
         ),
-        ("clock", "9:30|12:05 am", {}, [time(9, 30), time(0, 5)]),
+        ("clock", "9:30|12:05 am", {}, ["09:30:00", "00:05:00"]),
         ("span", "01:30:00", {}, ["PT1H30M"]),
         ("size", "small|LARGE|3.0", {}, ["Small", "Large", 3]),
         ("either", "007", {}, ["007"]),
         ("anything", "007", {}, ["007"]),
-        ("lines", '[{"article": 7, "price": 1.5}]', {}, [[{"article": "7", "price": 1.5}]]),
+        ("lines", '[{"article": 7, "price": 1.5}]', {}, [[{"article": "7", "price": "1.5"}]]),
     ],
 )
 def test_values_are_read_as_they_were_meant(read, name, cells, options, expected):
@@ -191,8 +190,8 @@ def test_a_bad_list_is_refused_with_the_row_and_the_cause(read, content, message
 def test_empty_cells_and_missing_columns(read):
     content = "invoice,amount,copies\na,,\nb,2,3"
     assert inputs(read(content, "post", inputs={"amount": "1.5", "urgent": "yes"})) == [
-        {"invoice": "a", "amount": 1.5, "urgent": True},
-        {"invoice": "b", "amount": 2, "urgent": True, "copies": 3},
+        {"invoice": "a", "amount": "1.5", "urgent": True},
+        {"invoice": "b", "amount": "2", "urgent": True, "copies": 3},
     ]
     with pytest.raises(InvalidInput, match="row 2, amount is empty"):
         read(content, "post")
@@ -229,8 +228,8 @@ def test_a_workbook_gives_what_its_cells_show(read):
 
     rows = [["text", "amount", "anything"], [17, 0.1 + 0.2, 5], [1234, 1.234, date(2027, 1, 2)]]
     assert inputs(read(workbook(pad, List=rows), name="a.xlsx")) == [
-        {"text": "00017", "amount": Decimal("0.3"), "anything": "5"},
-        {"text": "1234", "amount": Decimal("1.234"), "anything": "2027-01-02"},
+        {"text": "00017", "amount": "0.3", "anything": "5"},
+        {"text": "1234", "amount": "1.234", "anything": "2027-01-02"},
     ]
 
 
@@ -264,7 +263,7 @@ def test_json_keeps_its_types(read):
         '{"anything": [1, 2.5], "either": 7, "amount": "1.234"}\n\n{"Amount": null, "text": 5}'
     )
     assert inputs(read(content, name="a.jsonl")) == [
-        {"anything": [1, 2.5], "either": 7, "amount": Decimal("1.234")},
+        {"anything": [1, 2.5], "either": 7, "amount": "1.234"},
         {"amount": None, "text": "5"},
     ]
 

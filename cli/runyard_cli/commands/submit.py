@@ -1,5 +1,6 @@
 """`runyard submit`."""
 
+import gc
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -109,7 +110,11 @@ def _submit_list(flow: str, path: Path, arguments: dict[str, Any], wait: bool, j
         def on_rows(done: int, total: int) -> None:
             update(done, total, "Checking" if done < total else "Submitting")
 
-        submission = yard.lists.submit(flow, path, on_rows=on_rows, **arguments)
+        gc.disable()  # Rows are no garbage, and searching them takes a sixth of the time.
+        try:
+            submission = yard.lists.submit(flow, path, on_rows=on_rows, **arguments)
+        finally:
+            gc.enable()
     if json and not wait:
         return show(submission, json)
     print(printable(_summary(submission)), file=sys.stderr if json else sys.stdout, flush=True)

@@ -36,6 +36,18 @@ class JsonNumber(Decimal):
     """Exact, and still a number for an input that has no annotation."""
 
 
+class Amount(str):
+    """A Decimal as it is stored. 1.5 and 1.50 are the same work."""
+
+    __slots__ = ()
+
+
+class Moment(str):
+    """A date and time as it is stored. Its offset makes no other work."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True)
 class Unreadable:
     """A fault only if the cell is used."""

@@ -7,6 +7,7 @@ Changing how `fingerprint` spells a value would run every list that was ever sub
 
 import unicodedata
 from collections import Counter, defaultdict
+from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
 from hashlib import blake2b
@@ -18,7 +19,7 @@ from sqlalchemy.dialects.postgresql import ARRAY
 
 from runyard.stores.postgres import Postgres
 from runyard.stores.tables import run
-from runyard.worklists.cells import refuse, shown
+from runyard.worklists.cells import Amount, Moment, refuse, shown
 from runyard.worklists.numbers import shortest
 from runyard.worklists.rows import Item
 
@@ -32,22 +33,22 @@ def fingerprint(inputs: dict[str, Any]) -> str:
 
 def _spelled(value: Any) -> Any:
     """As text, so that 5, 5.0 and 5.00 agree, also after an annotation has changed."""
+    if type(value) is str:
+        plain = value.isascii()
+        return value if plain else unicodedata.normalize("NFC", value).replace("\xa0", " ")
     match value:
-        case str():
-            return unicodedata.normalize("NFC", value).replace("\xa0", " ")
         case dict():
             return {name: _spelled(it) for name, it in value.items() if it is not None}
+        case Amount():
+            return shortest(value)
+        case float():
+            return shortest(f"{Decimal(f'{value:.15g}'):f}")
         case list():
             return [_spelled(item) for item in value]
-        case None | bool():
-            return str(value).lower()
-        case Decimal() | int():
-            return shortest(Decimal(value))
-        case float():
-            return shortest(Decimal(f"{value:.15g}"))
-        case datetime() if 1 < value.year < 9999:
-            return value.astimezone(UTC).isoformat()
-    return str(value)
+        case Moment():
+            with suppress(ValueError, OverflowError):
+                return datetime.fromisoformat(value).astimezone(UTC).isoformat()
+    return str(value).lower()
 
 
 def give_keys(items: list[Item]) -> None:
@@ -131,17 +132,12 @@ def _same(typed: dict[str, Any], stored: dict[str, Any]) -> bool:
 
 
 def _typed_like(typed: Any, stored: Any) -> Any:
-    """Amounts and times are stored as text, in which one value has several spellings."""
-    try:
-        match typed, stored:
-            case Decimal(), str():
-                return number if abs((number := Decimal(stored)).adjusted()) <= 300 else stored
-            case datetime(), str():
-                return datetime.fromisoformat(stored)
-            case dict(), dict():
-                return {name: _typed_like(typed.get(name), it) for name, it in stored.items()}
-            case list(), list():
-                return [_typed_like(*pair) for pair in zip(typed, stored, strict=True)]
-    except (ValueError, ArithmeticError):
-        pass
+    """What is stored no longer says which of its texts are amounts and times."""
+    match typed, stored:
+        case Amount() | Moment(), str():
+            return type(typed)(stored)
+        case dict(), dict():
+            return {name: _typed_like(typed.get(name), it) for name, it in stored.items()}
+        case list(), list() if len(typed) == len(stored):
+            return list(map(_typed_like, typed, stored))
     return stored

@@ -20,7 +20,11 @@ def _pattern(mark: str, grouper: str) -> re.Pattern[str]:
 
 
 _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
-_PLAIN = re.compile(r"-?\d+(?:(?P<mark>[.,])(?:\d{1,2}|\d{4,}))?", re.ASCII)
+# The usual forms that can be read one way only, which need none of the work below.
+_PLAIN = {
+    ".": re.compile(r"-?(?:\d+\.(?:\d\d?|\d{4,})|[1-9]\d{0,2}(?:,\d{3})+\.\d+)", re.ASCII),
+    ",": re.compile(r"-?(?:\d+,(?:\d\d?|\d{4,})|[1-9]\d{0,2}(?:\.\d{3})+,\d+)", re.ASCII),
+}
 
 
 def currency_of(text: str) -> str | None:
@@ -31,8 +35,12 @@ def number_readings(text: str) -> dict[str, Decimal]:
     """The value under each decimal mark that the text allows."""
     if len(text) > _LONGEST:
         return {}
-    if plain := _PLAIN.fullmatch(text):
-        return dict.fromkeys(plain["mark"] or ".,", Decimal(text.replace(",", ".")))
+    if text.isascii() and text.isdigit():
+        return dict.fromkeys(".,", Decimal(text))
+    if _PLAIN["."].fullmatch(text):
+        return {".": Decimal(text.replace(",", ""))}
+    if _PLAIN[","].fullmatch(text):
+        return {",": Decimal(text.replace(".", "").replace(",", "."))}
     signed = _SIGNED.fullmatch(_without_currency(text))
     if not signed or not signed.lastgroup:
         return {}
@@ -55,7 +63,8 @@ def _without_currency(text: str) -> str:
     return "".join(part.strip() for part in parts)
 
 
-def shortest(number: Decimal) -> str:
+def shortest(number: Decimal | str) -> str:
     """One spelling for each value."""
-    text = f"{number:f}" if number else "0"
-    return text.rstrip("0").rstrip(".") if "." in text else text
+    text = number if isinstance(number, str) else f"{number:f}"
+    text = text.rstrip("0").rstrip(".") if "." in text else text
+    return "0" if text == "-0" else text

@@ -61,7 +61,7 @@ def as_boolean(cell: Cell) -> bool:
     return value
 
 
-def as_time(cell: Cell) -> time:
+def as_time(cell: Cell) -> str:
     if not (clock := time_of(spelled(cell))):
         raise BadValue("is not a time. Write it like 09:30")
-    return clock
+    return clock.isoformat()

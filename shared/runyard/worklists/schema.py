@@ -1,9 +1,9 @@
-"""Turns a cell into the value that an input's JSON Schema asks for, or says why it cannot."""
+"""Turns a cell into the JSON value that an input's schema asks for, or says why it cannot."""
 
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import date, datetime, time, timedelta
+from datetime import datetime, time, timedelta
 from decimal import Decimal
 from functools import cache, partial
 from typing import Annotated, Any
@@ -12,7 +12,7 @@ from uuid import UUID
 from pydantic import AnyUrl, Field, TypeAdapter, ValidationError
 from pydantic_core import SchemaError
 
-from runyard.worklists.cells import BadValue, Cell, JsonNumber, parsed_json, shown
+from runyard.worklists.cells import Amount, BadValue, Cell, JsonNumber, Moment, parsed_json, shown
 from runyard.worklists.scalars import as_boolean, as_given, as_text, as_time, spelled, unrounded
 from runyard.worklists.spelling import Spelling
 
@@ -52,13 +52,15 @@ class Typist:
             it.get("format") or ("enum" if _choices(it) else it.get("type")) for it in branches
         ]
         if kinds == ["number", "string"]:  # How pydantic describes a Decimal.
-            readers = [_bounded(self._decimal, branches[0])]
+            exact = _bounded(self._decimal, branches[0])
+            readers: list[Read] = [lambda cell: Amount(f"{exact(cell):f}")]
         else:
             # As in pydantic, text stays text if it may: 007 is not 7.
             ranked = sorted(zip(kinds, branches, strict=True), key=lambda it: it[0] != "string")
             readers = [self._plain_reader(branch) for _, branch in ranked]
             if "string" in kinds and len(readers) > 1:
                 readers = [partial(_by_origin, readers[0], readers[1:]), *readers[1:]]
+        convert = readers[0] if len(readers) == 1 else partial(_first, readers)
         takes_null = self.takes_null(schema) or kinds == [None]
 
         def read(cell: Cell) -> Any:
@@ -66,7 +68,7 @@ class Typist:
                 return None
             if isinstance(cell, str) and cell[:1] == "#" and _ERROR.fullmatch(cell):
                 raise BadValue("is a spreadsheet's error, not a value")
-            return _first(readers, cell)
+            return convert(cell)
 
         return read
 
@@ -91,7 +93,7 @@ class Typist:
             case "string", "date":
                 return self._date
             case "string", "date-time":
-                return lambda cell: self._spelling.zoned(self._moment(cell))
+                return lambda cell: Moment(self._spelling.zoned(self._moment(cell)).isoformat())
             case "string", "time":
                 return as_time
             case "string", name if name in _FORMATS:
@@ -111,10 +113,10 @@ class Typist:
         return number
 
     def _decimal(self, cell: Cell) -> Decimal:
-        return Decimal(f"{self._number(unrounded(cell)):f}")
+        return self._number(unrounded(cell))
 
     def _integer(self, cell: Cell) -> int:
-        if (number := self._number(unrounded(cell))) != int(number):
+        if (number := self._decimal(cell)) != int(number):
             raise BadValue("is not a whole number")
         return int(number)
 
@@ -123,10 +125,10 @@ class Typist:
             raise BadValue("is a number, not a date")
         return self._spelling.moment(spelled(cell))
 
-    def _date(self, cell: Cell) -> date:
+    def _date(self, cell: Cell) -> str:
         if (moment := self._moment(cell)).time() != time():
             raise BadValue("has a time of day, and the flow takes a date")
-        return moment.date()
+        return moment.date().isoformat()
 
     def _choice(self, choices: list[Any], cell: Cell) -> Any:
         text = spelled(cell)

@@ -34,8 +34,8 @@ class Spelling:
             if mark not in readings:
                 raise BadValue(f"is not a number with the decimal mark {mark!r}")
             return readings[mark]
-        if len(values := set(readings.values())) == 1:
-            return values.pop()
+        if len(readings) == 1 or readings["."] == readings[","]:
+            return readings.popitem()[1]
         if len(marks := self._marks or set(self._usual_mark or "")) == 1:
             return readings[min(marks)]
         raise BadValue(

@@ -21,13 +21,14 @@ def without_totals(table: Table) -> Table:
     if table.is_json or len(rows) < 2:
         return table
     *body, last = rows
-    widest = max(len(filled(row.cells)) for row in rows)
-    labelled, sparse = _label(last), len(filled(last.cells)) < widest
-    for row in body:
+    sizes = [len(row.cells) - row.cells.count("") for row in rows]
+    widest = max(sizes)
+    labelled, sparse = _label(last), sizes[-1] < widest
+    for row, size in zip(body, sizes, strict=False):
         label = _label(row)
-        if label and (label["partial"] or len(filled(row.cells)) < widest):
+        if label and (label["partial"] or size < widest):
             raise _doubt(row)
-    _refuse_footnote(rows)
+    _refuse_footnote(rows, sizes)
     if labelled and (sparse or len(body) > 1) and _adds_up(body, last):
         note = f"Row {last.number} holds totals, and was left out."
         return table._replace(rows=body, notes=[*table.notes, note])
@@ -37,9 +38,9 @@ def without_totals(table: Table) -> Table:
     return table
 
 
-def _refuse_footnote(rows: list[Row]) -> None:
+def _refuse_footnote(rows: list[Row], sizes: list[int]) -> None:
     """Lone cells under a gap, at the end of a list whose rows all have more."""
-    lone = [len(filled(row.cells)) == 1 for row in rows]
+    lone = [size == 1 for size in sizes]
     first = lone.index(True) if any(lone) else 0
     if first and all(lone[first:]) and rows[first].number > rows[first - 1].number + 1:
         raise _doubt(rows[first], "footnote")
