@@ -95,23 +95,19 @@ class WorkLists:
         require_group(postgres, target, "target", self._policy.visible(group))
         schema = self._schema(flow, target, check)
         shared = {name: value for name, value in shared.items() if value is not None}
-        shared["inputs"] = defaults = typed_defaults(inputs, schema, reading)
+        shared["inputs"] = typed_defaults(inputs, schema, reading)
         if sample["requires"]:
             shared["requires"] = sample["requires"]
 
         content, name = _content(source, filename)
         with _naming(name):
-            matcher = Columns(schema, defaults, reading)
-            table = read_table(content, name, matcher, reading)
-            places = matcher.places(table)
-            table = without_totals(table) if totals else table
-            items = items_of(table, places, schema, reading, shared, on_rows)
+            items, notes = _read(content, name, schema, reading, shared, on_rows)
             keys.give_keys(items)
             earlier = keys.earlier_runs(postgres, self._caller.user, flow, items)
             if not again:
                 keys.refuse_changed(postgres, items, earlier)
             batch = batch or self._batch_name(name, items, again)
-            return self._submit(items, earlier, batch, again, dry_run, table.notes)
+            return self._submit(items, earlier, batch, again, dry_run, notes)
 
     def status(self, submission: Submission) -> Batch:
         """The counts for the list's own rows, in whichever batches their runs are."""
@@ -236,6 +232,21 @@ def _content(source: str | os.PathLike[str] | bytes, filename: str | None) -> tu
     except (OSError, TypeError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise InvalidInput(escaped(f"Cannot read {source}: {cause}.", 500)) from None
+
+
+def _read(
+    content: bytes,
+    name: str,
+    schema: Schema,
+    reading: Reading,
+    defaults: dict[str, Any],
+    on_rows: OnRows | None,
+) -> tuple[list[Item], list[str]]:
+    columns = Columns(schema, defaults["inputs"], reading)
+    table = read_table(content, name, columns, reading)
+    places = columns.places(table)
+    table = without_totals(table) if reading.totals else table
+    return items_of(table, places, schema, reading, defaults, on_rows), table.notes
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from hashlib import blake2b
 from typing import Any
 
 import orjson
-from sqlalchemy import ColumnElement, Text, Uuid, any_, literal, select
+from sqlalchemy import ColumnElement, Uuid, any_, func, literal, select
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from runyard.stores.postgres import Postgres
@@ -22,8 +22,6 @@ from runyard.stores.tables import run
 from runyard.worklists.cells import Amount, Moment, refuse, shown
 from runyard.worklists.numbers import shortest
 from runyard.worklists.rows import Item
-
-_DERIVED = "row:"
 
 
 def fingerprint(inputs: dict[str, Any]) -> str:
@@ -56,9 +54,9 @@ def give_keys(items: list[Item]) -> None:
     rows: dict[str, int] = {}
     faults = []
     for item in items:
-        if not item.request.get("key"):
+        if not item.has_own_key:
             occurrences[content := fingerprint(item.inputs)] += 1
-            item.request["key"] = f"{_DERIVED}{content}:{occurrences[content]}"
+            item.request["key"] = f"row:{content}:{occurrences[content]}"
         key = item.request["key"]
         if rows.setdefault(key, item.row) != item.row:
             faults.append(f"row {item.row}, key: {shown(key)} is also the key of row {rows[key]}")
@@ -66,7 +64,8 @@ def give_keys(items: list[Item]) -> None:
 
 
 def keyed(owner: str, flow: str, keys: list[str]) -> ColumnElement[bool]:
-    among = run.c.key == any_(literal(keys, ARRAY(Text)))
+    # One text is sent much faster than an array, and no key has a line break.
+    among = run.c.key == any_(func.string_to_array("\n".join(keys), "\n"))
     return (run.c.owner == owner) & (run.c.flow == flow) & among
 
 
@@ -84,7 +83,7 @@ def _pair_twins(items: list[Item], earlier: dict[str, Any]) -> None:
     """Among rows with equal inputs, an earlier run stands for the row that has its user."""
     twins = defaultdict(list)
     for item in items:
-        if item.request["key"].startswith(_DERIVED):
+        if not item.has_own_key:
             twins[item.request["key"].rpartition(":")[0]].append(item.request)
     for requests in (group for group in twins.values() if len(group) > 1):
         keys = dict.fromkeys(request["key"] for request in requests)
@@ -108,7 +107,7 @@ def refuse_changed(postgres: Postgres, items: list[Item], earlier: dict[str, Any
     suspects = [
         (item, earlier[key])
         for item in items
-        if (key := item.request["key"]) in earlier and not key.startswith(_DERIVED)
+        if (key := item.request["key"]) in earlier and item.has_own_key
     ]
     changed = []
     while suspects := [pair for pair in suspects if not _same(pair[0].inputs, pair[1].inputs)]:

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from runyard.errors import InvalidInput, missing
 from runyard.runs.models import Mode, Priority
 from runyard.runs.requests import Request, checked_request
-from runyard.values import to_json_object
+from runyard.values import checked_name, to_json, to_json_object
 from runyard.worklists.cells import BadValue, Cell, Table, Unreadable, parsed_json, refuse, shown
 from runyard.worklists.columns import RUN_FIELDS
 from runyard.worklists.models import Reading
@@ -33,13 +34,14 @@ class Item:
     row: int
     inputs: dict[str, Any]
     request: Request
+    has_own_key: bool
 
 
 class _Column:
     def __init__(
         self, name: str, place: int, table: Table, schema: Schema, reading: Reading, defaulted: bool
     ) -> None:
-        self.name, self.place, self.field = name, place, RUN_FIELDS.get(name)
+        self.name, self.place = name, place
         self.heading = table.header.cells[place] or name
         cells = (cell for row in table.rows for cell in row.cells[place : place + 1])
         spelling = Spelling(cells, reading, "." if table.is_json else None)
@@ -51,6 +53,13 @@ class _Column:
         self._seen: dict[str, Any] = {}
 
     def value(self, cell: Cell) -> Any:
+        if type(cell) is not str:
+            return self._value(cell)
+        if (value := self._seen.get(cell)) is None:
+            value = self._seen[cell] = self._value(cell)
+        return value
+
+    def _value(self, cell: Cell) -> Any:
         if cell == "" or cell is None:
             if self._takes_null and (cell is None or self._required):
                 return None
@@ -58,11 +67,7 @@ class _Column:
                 raise InvalidInput(f"{self.heading} is empty, and the flow needs it")
             return _LEFT_OUT
         try:
-            if not isinstance(cell, str):
-                return self._read(cell)
-            if cell not in self._seen:
-                self._seen[cell] = self._read(cell)
-            return self._seen[cell]
+            return self._read(cell)
         except RecursionError:
             raise InvalidInput(f"{self.heading} is nested too deep") from None
         except BadValue as fault:
@@ -101,11 +106,24 @@ def items_of(
         _Column(name, place, table, schema, reading, name in defaults["inputs"])
         for name, place in places.items()
     ]
+    fields = [(name, field) for name, field in RUN_FIELDS.items() if name in places]
+
+    @cache
+    def template(*options: tuple[str, Any]) -> Request:
+        return checked_request({**defaults, **dict(options)})
+
     items, faults = [], []
+    width = max(places.values(), default=0) + 1
     for count, (number, cells) in enumerate(table.rows, 1):
+        cells += [""] * (width - len(cells))
         try:
-            if arguments := _arguments(columns, cells, defaults):
-                items.append(Item(number, arguments["inputs"], checked_request(arguments)))
+            if (values := _values(columns, cells)) is not None:
+                key = values.pop("run.key", None)
+                options = [(field, values.pop(name)) for name, field in fields if name in values]
+                inputs = defaults["inputs"] | values
+                to_json("inputs", inputs)  # Only to check: each result would hold on to 4 KiB.
+                own = {"inputs": inputs, "key": key and checked_name("key", key)}
+                items.append(Item(number, inputs, template(*options) | own, bool(key)))
         except InvalidInput as fault:
             faults.append(f"row {number}, {fault}")
         if on_rows and (count % _REPORT_EVERY == 0 or count == len(table.rows)):
@@ -116,15 +134,11 @@ def items_of(
     return items
 
 
-def _arguments(
-    columns: list[_Column], cells: list[Cell], defaults: Mapping[str, Any]
-) -> dict[str, Any] | None:
-    own = [cells[column.place] if column.place < len(cells) else "" for column in columns]
-    if own.count("") == len(own):  # All that it has is in ignored columns.
+def _values(columns: list[_Column], cells: list[Cell]) -> dict[str, Any] | None:
+    if all(cells[column.place] == "" for column in columns):  # It has only what is ignored.
         return None
-    inputs = dict(defaults["inputs"])
-    arguments = {**defaults, "inputs": inputs}
-    for column, cell in zip(columns, own, strict=True):
-        if (value := column.value(cell)) is not _LEFT_OUT:
-            (arguments if column.field else inputs)[column.field or column.name] = value
-    return arguments
+    return {
+        column.name: value
+        for column in columns
+        if (value := column.value(cells[column.place])) is not _LEFT_OUT
+    }

@@ -48,9 +48,9 @@ def _refuse_footnote(rows: list[Row], sizes: list[int]) -> None:
 
 def _label(row: Row) -> re.Match[str] | None:
     """A word for a total, with nothing after it but numbers."""
-    first, *rest = filled(row.cells)
+    first = row.cells[0] or filled(row.cells)[0]
     found = _LABEL.search(first) if isinstance(first, str) else None
-    return found if found and all(map(_values, rest)) else None
+    return found if found and all(map(_values, filled(row.cells)[1:])) else None
 
 
 def _values(cell: Cell) -> dict[str, Decimal]:
