@@ -117,13 +117,18 @@ def _submit_list(flow: str, path: Path, arguments: dict[str, Any], wait: bool, j
             gc.enable()
     if json and not wait:
         return show(submission, json)
-    print(printable(_summary(submission)), file=sys.stderr if json else sys.stdout, flush=True)
+    stream = sys.stderr if json else sys.stdout
+    summary = printable(_summary(submission)).encode(stream.encoding, "backslashreplace")
+    print(summary.decode(stream.encoding), file=stream, flush=True)
     if wait:
         ended = watch_list(yard, submission)
         counts = (
             f"{ended.succeeded:,} succeeded, {ended.failed:,} failed, {ended.canceled:,} canceled."
         )
-        show(ended, json) if json else print(counts)
+        if json:
+            show(ended, json)
+        else:
+            print(counts)
         if ended.succeeded < ended.total:
             batches = dict.fromkeys([submission.batch, *submission.earlier_batches])
             commands = " and ".join(f"`runyard run list --batch {name}`" for name in batches)

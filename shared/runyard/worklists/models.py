@@ -7,12 +7,13 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel, Field
 
 from runyard.runs.models import Mode, Priority
+from runyard.values import Name
 
 
 class Reading(BaseModel, frozen=True):
     """What a file cannot always say about itself."""
 
-    encoding: str = "utf-8-sig"
+    encoding: Name = "utf-8-sig"
     sheet: str | None = None
     decimal: Literal[".", ","] | None = None
     dates: Literal["dmy", "mdy", "ymd"] | None = None
