@@ -17,6 +17,7 @@ from runyard.errors import (
 
 if TYPE_CHECKING:
     from runyard.access.models import AuditEntry, Connection, Role, Team, Token, User
+    from runyard.asynchronous import AsyncClient
     from runyard.client import Client
     from runyard.fleet.models import Group, Limit, Machine
     from runyard.flows.app import App
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
 # Loaded on first use, so that `runyard --help` and slot processes do not pay for the stores.
 _LAZY = {
     "access.models": ("AuditEntry", "Connection", "Role", "Team", "Token", "User"),
+    "asynchronous": ("AsyncClient",),
     "client": ("Client",),
     "fleet.models": ("Group", "Limit", "Machine"),
     "flows.app": ("App",),
@@ -73,6 +75,7 @@ _LAZY = {
 
 __all__ = [
     "App",
+    "AsyncClient",
     "Attachment",
     "AuditEntry",
     "Batch",
