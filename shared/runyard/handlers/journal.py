@@ -1,35 +1,69 @@
 """The calls that a parent flow has made. A replay gets their results back, in the same order."""
 
-from collections.abc import Callable
-from functools import cached_property
-from typing import Any, NoReturn
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from functools import cached_property, partial
+from typing import Any, NamedTuple, NoReturn, Protocol
+from uuid import UUID
 
 import orjson
 from sqlalchemy import Connection, insert, select
 
 from runyard import errors
+from runyard.client import Client
 from runyard.handlers.progress import Progress
+from runyard.jobs import reading as job_reading
+from runyard.jobs.models import Job
 from runyard.jobs.requests import digest_of
+from runyard.jobs.series import now_in
+from runyard.jobs.wake import wake_workers
+from runyard.queues.entries import among
+from runyard.queues.queue import sync_queues
+from runyard.runs import reading as run_reading
+from runyard.runs.models import Run
 from runyard.slots.attempt import Result
-from runyard.stores.job_tables import job_step
-from runyard.stores.postgres import Postgres, Rows, as_json
+from runyard.stores.job_tables import job, job_step
+from runyard.stores.postgres import as_json
+from runyard.stores.tables import run
 from runyard.values import MAX_DATA_BYTES, to_json
 
 # Refusals are recorded too, so that a flow that caught one takes the same path again.
 _REFUSALS = (errors.InvalidInput, errors.InvalidState, errors.NotFound, errors.PermissionDenied)
 
 
+class Entry(NamedTuple):
+    call: str
+    digest: str
+    result: Any
+
+
+class Family(Protocol):
+    """What one call of a parent flow can do and see."""
+
+    def submit(self, rows: list[Mapping[str, Any]], bulk: bool) -> list[Run]: ...
+    def enqueue(self, rows: list[Mapping[str, Any]], bulk: bool) -> list[Job]: ...
+    def unfinished(self, ids: list[UUID]) -> set[UUID]: ...
+    def children(self, ids: list[UUID]) -> list[Run | Job]: ...
+    def now(self) -> datetime: ...
+
+
+class Ledger(Protocol):
+    """Where a journal is kept: in Postgres, or in the memory of a unit test."""
+
+    def entries(self) -> Sequence[Entry]: ...
+
+    def append(
+        self, number: int, call: str, digest: str, act: Callable[[Family], bytes], done: bool
+    ) -> Any:
+        """Do `act` and keep its JSON, both or neither. Returns that, parsed."""
+
+    def announce_runs(self, runs: list[Run]) -> None: ...
+    def announce_jobs(self, jobs: list[Job]) -> None: ...
+
+
 class Journal:
-    def __init__(
-        self,
-        postgres: Postgres,
-        job_id: str,
-        progress: Progress,
-        interrupt: Callable[[Result], NoReturn],
-    ) -> None:
-        self._postgres = postgres
-        self._job_id = job_id
-        self._progress = progress
+    def __init__(self, ledger: Ledger, interrupt: Callable[[Result], NoReturn]) -> None:
+        self._ledger = ledger
         self._interrupt = interrupt
         self._made = 0
 
@@ -37,9 +71,7 @@ class Journal:
     def replaying(self) -> bool:
         return self._made < len(self._recorded)
 
-    def step(
-        self, call: str, arguments: Any, action: Callable[[Connection], Any], done: bool
-    ) -> Any:
+    def step(self, call: str, arguments: Any, action: Callable[[Family], Any], done: bool) -> Any:
         """Do `action` and record its result in one transaction, or replay that result.
 
         A pause or a cancel takes effect here first, unless the work is `done` already.
@@ -52,7 +84,7 @@ class Journal:
                 self._interrupt(self.mismatch(now))
             outcome = before.result
         else:
-            outcome = self._progress.patiently(lambda: self._record(call, digest, action, done))
+            outcome = self._ledger.append(self._made, call, digest, partial(_outcome, action), done)
         self._made += 1
         if "refusal" in outcome:
             raise getattr(errors, outcome["refusal"])(outcome["message"])
@@ -67,26 +99,83 @@ class Journal:
         )
 
     @cached_property
-    def _recorded(self) -> Rows:
-        steps = select(job_step).where(job_step.c.id == self._job_id).order_by(job_step.c.number)
-        return self._progress.patiently(lambda: self._postgres.rows(steps))
+    def _recorded(self) -> Sequence[Entry]:
+        return self._ledger.entries()
 
-    def _record(
-        self, call: str, digest: str, action: Callable[[Connection], Any], done: bool
+
+def _outcome(action: Callable[[Family], Any], family: Family) -> bytes:
+    try:
+        outcome = {"value": action(family)}
+    except _REFUSALS as refusal:
+        outcome = {"refusal": type(refusal).__name__, "message": str(refusal)}
+    return orjson.dumps(outcome, default=lambda model: model.model_dump(mode="json"))
+
+
+class StoredLedger:
+    def __init__(self, client: Client, job_id: UUID, progress: Progress) -> None:
+        self._client = client
+        self._job_id = job_id
+        self._progress = progress
+
+    def entries(self) -> Sequence[Entry]:
+        steps = select(*job_step.c[Entry._fields]).filter_by(id=self._job_id)
+        in_order = steps.order_by(job_step.c.number)
+        return self._progress.patiently(lambda: self._client.stores.postgres.rows(in_order))
+
+    def append(
+        self, number: int, call: str, digest: str, act: Callable[[Family], bytes], done: bool
     ) -> Any:
-        this = {"id": self._job_id, "number": self._made}
-        with self._postgres.transaction(patient=True) as connection:
-            self._progress.hold(connection, regardless=done)
-            # It is there already if the reply to the commit was lost.
-            if earlier := connection.scalar(select(job_step.c.result).filter_by(**this)):
-                return earlier
-            try:
-                outcome = {"value": action(connection)}
-            except _REFUSALS as refusal:
-                outcome = {"refusal": type(refusal).__name__, "message": str(refusal)}
-            encoded = orjson.dumps(outcome, default=lambda model: model.model_dump(mode="json"))
-            result = as_json(orjson.Fragment(encoded))
-            connection.execute(
-                insert(job_step).values(call=call, digest=digest, result=result, **this)
+        this = {"id": self._job_id, "number": number}
+
+        def commit() -> Any:
+            with self._client.stores.postgres.transaction(patient=True) as connection:
+                self._progress.hold(connection, regardless=done)
+                # It is there already if the reply to the commit was lost.
+                if earlier := connection.scalar(select(job_step.c.result).filter_by(**this)):
+                    return earlier
+                inside = self._client.inside(transaction=connection, parent_id=self._job_id)
+                encoded = act(_StoredFamily(inside, connection))
+                result = as_json(orjson.Fragment(encoded))
+                connection.execute(
+                    insert(job_step).values(call=call, digest=digest, result=result, **this)
+                )
+            return orjson.loads(encoded)
+
+        return self._progress.patiently(commit)
+
+    def announce_runs(self, runs: list[Run]) -> None:
+        sync_queues(self._client.stores, runs)
+
+    def announce_jobs(self, jobs: list[Job]) -> None:
+        wake_workers(self._client.stores, min((it.sequence for it in jobs), default=None))
+
+
+class _StoredFamily:
+    def __init__(self, client: Client, connection: Connection) -> None:
+        self._client = client
+        self._connection = connection
+
+    def submit(self, rows: list[Mapping[str, Any]], bulk: bool) -> list[Run]:
+        runs = self._client.runs
+        return runs.submit_many(rows) if bulk else [runs.submit(**rows[0])]
+
+    def enqueue(self, rows: list[Mapping[str, Any]], bulk: bool) -> list[Job]:
+        jobs = self._client.jobs
+        return jobs.enqueue_many(rows) if bulk else [jobs.enqueue(**rows[0])]
+
+    def unfinished(self, ids: list[UUID]) -> set[UUID]:
+        return {
+            child_id
+            for table in (run, job)
+            for child_id in self._connection.scalars(
+                select(table.c.id).where(among(ids, table.c.id), table.c.completed_on.is_(None))
             )
-        return orjson.loads(encoded)
+        }
+
+    def children(self, ids: list[UUID]) -> list[Run | Job]:
+        runs = self._connection.execute(select(*run_reading.COLUMNS).where(among(ids)))
+        jobs = self._connection.execute(select(*job_reading.COLUMNS).where(among(ids, job.c.id)))
+        return [*map(run_reading.run_of, runs), *map(job_reading.job_of, jobs)]
+
+    def now(self) -> datetime:
+        return now_in(self._connection)

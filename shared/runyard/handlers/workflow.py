@@ -7,25 +7,14 @@ from typing import Annotated, Any, NoReturn, TypeVar, overload
 
 import orjson
 from pydantic import Field
-from sqlalchemy import Connection, select
 
-from runyard.client import Client
 from runyard.errors import ChildFailed, InvalidInput, InvalidState, NotFound
-from runyard.flows.context import process_client
 from runyard.handlers.context import JobContext
-from runyard.handlers.journal import Journal
-from runyard.jobs import reading as job_reading
+from runyard.handlers.journal import Family, Journal, Ledger, StoredLedger
 from runyard.jobs.codes import StatusCode
 from runyard.jobs.models import Job
-from runyard.jobs.series import now_in
-from runyard.jobs.wake import wake_workers
-from runyard.queues.entries import among
-from runyard.queues.queue import sync_queues
-from runyard.runs import reading as run_reading
 from runyard.runs.models import Run
 from runyard.slots.attempt import Result
-from runyard.stores.job_tables import job
-from runyard.stores.tables import run
 from runyard.values import checked, to_json
 
 _Child = TypeVar("_Child", bound=Run | Job)
@@ -72,10 +61,10 @@ class WorkflowContext(JobContext):
     def sleep(self, seconds: float | timedelta) -> None:
         """Suspend for this long, counted from when the flow first came here."""
         pause = checked("seconds", _Pause, seconds)
-        until = self._step("sleep", None, lambda connection: now_in(connection) + pause)
+        until = self._step("sleep", None, lambda family: family.now() + pause)
 
-        def wake(connection: Connection) -> None:
-            if now_in(connection) < datetime.fromisoformat(until):
+        def wake(family: Family) -> None:
+            if family.now() < datetime.fromisoformat(until):
                 self._suspend(None, until)
 
         self._step("the end of sleep", None, wake)
@@ -107,12 +96,15 @@ class WorkflowContext(JobContext):
         return self._journal.mismatch("none") if unfinished else None
 
     @cached_property
+    def ledger(self) -> Ledger:
+        return StoredLedger(self.client, self.id, self.record)
+
+    @cached_property
     def _journal(self) -> Journal:
-        postgres = process_client().stores.postgres
-        return Journal(postgres, self._attempt.id, self.record, self.interrupt)
+        return Journal(self.ledger, self.interrupt)
 
     def _step(
-        self, call: str, arguments: Any, action: Callable[[Connection], Any], done: bool = False
+        self, call: str, arguments: Any, action: Callable[[Family], Any], done: bool = False
     ) -> Any:
         self._stop_if_interrupted()
         return self._journal.step(call, arguments, action, done)
@@ -131,52 +123,30 @@ class WorkflowContext(JobContext):
                 "repeat. Catch the error inside that function, and return what happened."
             )
 
-    def _inside(self, connection: Connection) -> Client:
-        return self.client.inside(transaction=connection, parent_id=self.id)
-
     def _submit(self, call: str, rows: list[Mapping[str, Any]]) -> list[Run]:
-        fresh, stores = not self._journal.replaying, self.client.stores
-
-        def submit(connection: Connection) -> list[Run]:
-            runs = self._inside(connection).runs
-            return runs.submit_many(rows) if call == "submit_many" else [runs.submit(**rows[0])]
-
-        stored = self._step(call, rows, submit)
+        fresh = not self._journal.replaying
+        stored = self._step(call, rows, lambda it: it.submit(rows, bulk=call == "submit_many"))
         runs = [Run.model_validate(row) for row in stored]
         if fresh:
-            sync_queues(stores, runs)
+            self.ledger.announce_runs(runs)
         return runs
 
     def _enqueue(self, call: str, rows: list[Mapping[str, Any]]) -> list[Job]:
-        fresh, stores = not self._journal.replaying, self.client.stores
-
-        def enqueue(connection: Connection) -> list[Job]:
-            jobs = self._inside(connection).jobs
-            return jobs.enqueue_many(rows) if call == "enqueue_many" else [jobs.enqueue(**rows[0])]
-
-        stored = self._step(call, rows, enqueue)
+        fresh = not self._journal.replaying
+        stored = self._step(call, rows, lambda it: it.enqueue(rows, bulk=call == "enqueue_many"))
         jobs = [Job.model_validate(row) for row in stored]
         if fresh:
-            wake_workers(stores, min((it.sequence for it in jobs), default=None))
+            self.ledger.announce_jobs(jobs)
         return jobs
 
-    def _ended(self, connection: Connection, children: Sequence[Run | Job]) -> list[Run | Job]:
-        ids, found = [child.id for child in children], dict[Any, Run | Job]()
+    def _ended(self, family: Family, children: Sequence[Run | Job]) -> list[Run | Job]:
+        ids = [child.id for child in children]
+        unfinished = family.unfinished(ids)
         # Children mostly end in order, so waiting for the last one saves replays.
-        unfinished = {
-            child_id
-            for table in (run, job)
-            for child_id in connection.scalars(
-                select(table.c.id).where(among(ids, table.c.id), table.c.completed_on.is_(None))
-            )
-        }
         for child_id in reversed(ids):
             if child_id in unfinished:
                 self._suspend(child_id, None)
-        for row in connection.execute(select(*run_reading.COLUMNS).where(among(ids))):
-            found[row.id] = run_reading.run_of(row)
-        for row in connection.execute(select(*job_reading.COLUMNS).where(among(ids, job.c.id))):
-            found[row.id] = job_reading.job_of(row)
+        found = {child.id: child for child in family.children(ids)}
         if gone := [child_id for child_id in ids if child_id not in found]:
             raise NotFound(f"The child {gone[0]} has been deleted.")
         return [found[child_id] for child_id in ids]
