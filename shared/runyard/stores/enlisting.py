@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 from uuid import UUID
 
 from sqlalchemy import Connection
@@ -11,7 +11,19 @@ from sqlalchemy.orm import Session, scoped_session
 from runyard.errors import InvalidInput, Unavailable
 from runyard.stores.postgres import Postgres
 
-Transaction = Connection | Session | scoped_session[Any]
+
+class AsyncTransaction(Protocol):
+    """An `AsyncConnection` or an `AsyncSession`, which are for `AsyncClient` alone."""
+
+    def execute(self, statement: Any, /) -> Any: ...
+    async def commit(self) -> None: ...
+
+
+class StandIn:
+    """Has the calls of a `Connection`, and passes them on to one."""
+
+
+Transaction = Connection | Session | scoped_session[Any] | AsyncTransaction
 
 _T = TypeVar("_T")
 _TRIES = 3
@@ -20,14 +32,17 @@ _TRIES = 3
 @contextmanager
 def enlisted(postgres: Postgres, transaction: Transaction) -> Iterator[Connection]:
     """In a savepoint, which keeps the transaction usable after a refusal."""
-    if not isinstance(transaction, Connection | Session | scoped_session):
-        raise InvalidInput("transaction: must be a SQLAlchemy Connection or Session")
+    if not isinstance(transaction, Connection | StandIn | Session | scoped_session):
+        raise InvalidInput(
+            "transaction: must be a SQLAlchemy Connection or Session, "
+            "or with AsyncClient an AsyncConnection or AsyncSession"
+        )
     # A deadlock or a serialization failure is for the caller's own retry loop.
     with postgres.translating(leaving=("40",)):
-        connection = (
-            transaction if isinstance(transaction, Connection) else transaction.connection()
-        )
-        if getattr(connection.connection.driver_connection, "autocommit", False):
+        is_session = isinstance(transaction, Session | scoped_session)
+        given: Any = transaction
+        connection: Connection = given.connection() if is_session else given
+        if getattr(connection.connection.dbapi_connection, "autocommit", False):
             raise InvalidInput("transaction: this connection is in autocommit mode, so it has none")
         with connection.begin_nested():
             yield connection

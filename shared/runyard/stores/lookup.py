@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from typing import Annotated
 from uuid import UUID
 
@@ -16,6 +17,9 @@ from runyard.values import checked
 
 _LONGEST_POLL_SECONDS = 0.25
 _Patience = Annotated[float, Field(ge=0)] | None
+
+# How a wait passes the time between two looks. `AsyncClient` spends it on the event loop.
+sleeper: ContextVar[Callable[[float], object]] = ContextVar("sleeper", default=time.sleep)
 
 
 def find(
@@ -44,6 +48,6 @@ def wait(subject: str, has_ended: Callable[[], object], timeout: float | None) -
         if timeout is not None and waited >= timeout:
             raise TimeoutError(f"{subject} has not ended after {timeout:g} s.")
         pause = min(0.002 + waited / 5, _LONGEST_POLL_SECONDS)
-        time.sleep(pause if timeout is None else min(pause, timeout - waited))
+        sleeper.get()(pause if timeout is None else min(pause, timeout - waited))
         with suppress(Unavailable):  # Work outlasts a restart of Postgres, and so does the wait.
             ended = has_ended()
