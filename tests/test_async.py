@@ -4,8 +4,8 @@ import asyncio
 import inspect
 import threading
 from contextlib import asynccontextmanager
-from importlib import import_module
 from pathlib import Path
+from runpy import run_path
 
 import pytest
 from fastapi.testclient import TestClient
@@ -14,6 +14,7 @@ from sqlalchemy.ext.asyncio import AsyncSession, create_async_engine
 
 from runyard import App, AsyncClient, Client, InvalidInput, NotFound, PermissionDenied
 from runyard.asynchronous.threads import _CALLERS
+from runyard.testing import Harness
 from support.site import Site
 from support.waiting import PATIENCE
 
@@ -225,17 +226,17 @@ def test_the_shop_submits_a_run_only_with_its_order(site, monkeypatch):
     folder = Path(__file__).parents[1] / "examples/fastapi_producer"
     for name, value in site.settings.environment().items():
         monkeypatch.setenv(name, value)
-    monkeypatch.syspath_prepend(folder)
-    agent = site.start(
-        "agent", "-A", str(folder / "flows.py"), "--group=warehouse", "--pool=threads"
-    )
-    site.scheduler("--pool=threads")
-    with TestClient(import_module("shop").api) as shop:
-        agent.said("Serving")
-        order = {"number": site.settings.namespace, "item": "Anvil"}
+    machine = site.puppet("packer", "warehouse", flows=["ship_order"])
+    order = {"number": site.settings.namespace, "item": "Anvil"}
+    with TestClient(run_path(str(folder / "shop.py"))["api"]) as shop:
         placed, again = shop.post("/orders", json=order), shop.post("/orders", json=order)
-        shown = shop.get(f"/orders/{order['number']}", params={"wait": PATIENCE}).json()
+        assert (placed.status_code, again.status_code) == (201, 409)
+        assert shop.get(f"/orders/{order['number']}").json()["state"] == "queued"
+        [run] = site.yard.runs.list(flow="ship_order")
+        site.timers.relay_outbox()
+        assert machine.work_off() == [placed.json()["run"]]
+        shown = shop.get(f"/orders/{order['number']}", params={"wait": PATIENCE})
+        assert shown.json()["state"] == "succeeded"
 
-    assert (placed.status_code, again.status_code) == (201, 409)
-    assert shown["shipment"] == {"tracking": f"PARCEL-{order['number']}"}
-    assert [str(run.id) for run in site.yard.runs.list(flow="ship_order")] == [placed.json()["run"]]
+    shipped = Harness(run_path(str(folder / "flows.py"))["app"]).run(run.flow, run.inputs)
+    assert shipped.output == {"tracking": f"PARCEL-{order['number']}"}

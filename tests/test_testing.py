@@ -5,8 +5,10 @@ import re
 import subprocess
 import sys
 from datetime import UTC, date, datetime, timedelta
+from inspect import signature
 from itertools import count
 from pathlib import Path
+from runpy import run_path
 from unittest.mock import Mock
 
 import pytest
@@ -15,6 +17,7 @@ from runyard import App, ChildFailed, InvalidInput, InvalidState, JobError, NotF
 from runyard.slots.attempt import Result
 from runyard.testing import Harness, ReplayMismatch
 from runyard.testing.runs import _is_retried
+from runyard_cli.pytest_plugin import runyard_client, runyard_services  # noqa: F401
 
 START = datetime(2027, 1, 31, tzinfo=UTC)
 ERRORS = {"net": ConnectionError("Down."), "bug": KeyError("x"), "no": Reject("Blocked", "No.")}
@@ -286,11 +289,21 @@ def test_the_plugin_imports_nothing_until_it_is_used():
     assert not {"runyard", "pydantic", "sqlalchemy"} & set(loaded)
 
 
-def test_the_tests_on_the_page_pass(terminal):
+@pytest.fixture
+def runyard_stores(stack):
+    return stack.urls
+
+
+def test_the_tests_on_the_page_pass(request, tmp_path, monkeypatch):
     page = (Path(__file__).parents[1] / "docs/testing.md").read_text()
     for name, code in re.findall(r"^```py\n# (\S+)\n(.*?)^```", page, re.MULTILINE | re.DOTALL):
-        with (terminal.folder / name).open("a") as file:
+        with (tmp_path / name).open("a") as file:
             file.write(code)
-    terminal.environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    output = terminal.run(sys.executable, "-m", "pytest", "-p", "runyard_cli.pytest_plugin")
-    assert "4 passed" in output
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "flows", raising=False)
+    defined = run_path(str(tmp_path / "test_flows.py"))
+    del sys.modules["flows"]
+    tests = [it for name, it in defined.items() if name.startswith("test_")]
+    assert len(tests) == 4
+    for test in tests:
+        test(*map(request.getfixturevalue, signature(test).parameters))

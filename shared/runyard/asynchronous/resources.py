@@ -42,6 +42,8 @@ class AsyncRuns(Resource):
     attachment = twin(Runs.attachment)
     parent = twin(Runs.parent)
     cancel_parent = twin(Runs.cancel_parent)
+    forecast = twin(Runs.forecast)
+    forecasts = twin(Runs.forecasts)
 
     if TYPE_CHECKING:  # Overloads do not pass through `twin`.
 
@@ -75,6 +77,7 @@ class AsyncBatches(Resource):
     cancel = twin(Batches.cancel)
     retry = twin(Batches.retry)
     list = twin(Batches.list)
+    forecast = twin(Batches.forecast)
 
 
 class AsyncFlows(Resource):
@@ -125,6 +128,7 @@ class AsyncJobs(Resource):
     set_recurrence = twin(Jobs.set_recurrence)
     delete = twin(Jobs.delete)
     list = twin(Jobs.list)
+    is_served = twin(Jobs.is_served)
 
 
 class AsyncSchedules(Resource):
