@@ -3,8 +3,9 @@
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from sqlalchemy import create_engine
 
-from runyard import InvalidInput, InvalidState, NotFound, PermissionDenied
+from runyard import App, InvalidInput, InvalidState, NotFound, PermissionDenied
 from support.site import ids
 
 
@@ -180,3 +181,15 @@ def test_actions_are_audited_and_refusals_leave_no_entry(site, yard, access):
         ("system", "share", "group", "g"),
     ]
     assert len(access.audit(subject=run.id)) == 1
+
+
+def test_a_users_steps_and_series_work_on_the_callers_own_connection(site, yard, access):
+    app = App()
+    app.step("Create", mode="sync", name="work")(lambda ctx, _: ctx.client.jobs.enqueue("work"))
+    ana = site.client(app=app).acting_as("ana")
+    engine = create_engine(site.settings.database_url.replace("://", "+psycopg://"))
+    site.callback(engine.dispose)
+    with engine.begin() as connection:
+        ana.events.publish("Create", "invoice", transaction=connection)
+        ana.jobs.enqueue("work", recurrence="FREQ=DAILY", transaction=connection)
+    assert [job.recurrence_pattern for job in ana.jobs.list()] == ["FREQ=DAILY", None]

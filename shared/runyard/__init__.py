@@ -42,6 +42,7 @@ if TYPE_CHECKING:
         State,
     )
     from runyard.stores.attachments import Attachment
+    from runyard.worklists.models import Submission
 
 # Loaded on first use, so that `runyard --help` and slot processes do not pay for the stores.
 _LAZY = {
@@ -71,6 +72,7 @@ _LAZY = {
         "State",
     ),
     "stores.attachments": ("Attachment",),
+    "worklists.models": ("Submission",),
 }
 
 __all__ = [
@@ -114,6 +116,7 @@ __all__ = [
     "State",
     "StateCode",
     "StatusCode",
+    "Submission",
     "Team",
     "Token",
     "Unavailable",

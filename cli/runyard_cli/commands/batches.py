@@ -41,7 +41,9 @@ def wait_for_batch(
     json: Json = False,
 ) -> None:
     """Wait for a batch, and exit 0 only if all of it succeeds."""
-    _show_end(client().batches.wait(name, timeout), json)
+    from runyard_cli.progress import watch_batch
+
+    _show_end(watch_batch(client(), name, timeout), json)
 
 
 @commands.command()

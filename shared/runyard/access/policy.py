@@ -35,7 +35,9 @@ class Policy:
             return self._caller.grants
         query, within = grants_query(system_user.c.name == self.user), self._caller.transaction
         # A transaction that waited for a second connection could starve the pool.
-        [row] = within.execute(query) if within else self._stores.postgres.rows(query)
+        postgres = self._stores.postgres
+        query = query.execution_options(**postgres.in_namespace)
+        [row] = within.execute(query) if within else postgres.rows(query)
         return grants_of(row)
 
     def visible(self, table: FromClause) -> Condition:

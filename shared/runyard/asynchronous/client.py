@@ -52,6 +52,7 @@ class AsyncClient:
         self.app = client.app
         self.runs = resources.AsyncRuns(client.runs, threads)
         self.batches = resources.AsyncBatches(client.batches, threads)
+        self.lists = resources.AsyncWorkLists(client.lists, threads)
         self.flows = resources.AsyncFlows(client.flows, threads)
         self.groups = resources.AsyncGroups(client.groups, threads)
         self.machines = resources.AsyncMachines(client.machines, threads)

@@ -18,6 +18,7 @@ from runyard.jobs.schedules import Schedules
 from runyard.runs.api import Runs
 from runyard.runs.batches import Batches
 from runyard.runs.models import Run, RunRef
+from runyard.worklists.api import WorkLists
 
 if TYPE_CHECKING:
     from runyard.asynchronous.client import AsyncClient
@@ -140,6 +141,12 @@ class AsyncSchedules(Resource):
     run_now = twin(Schedules.run_now)
     delete = twin(Schedules.delete)
     list = twin(Schedules.list)
+
+
+class AsyncWorkLists(Resource):
+    submit = twin(WorkLists.submit)
+    status = twin(WorkLists.status)
+    wait = twin(WorkLists.wait, waits=True)
 
 
 class AsyncEvents(Resource):

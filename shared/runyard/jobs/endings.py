@@ -24,7 +24,7 @@ Ending = tuple[StatusCode, dict[str, Any]]
 def end_attempt(
     change: JobChange, row: Any, result: Result, retries: int = 0, auto_delete: bool = False
 ) -> StatusCode:
-    status, values = _ending(row, result, retries)
+    status, values = ending_of(row, result, retries)
     spent = func.date_part("epoch", func.clock_timestamp() - job.c.locked_on)
     values |= {"worker_id": None, "execution_time_span": job.c.execution_time_span + spent}
     if status == StatusCode.SUCCEEDED:
@@ -40,7 +40,7 @@ def release_jobs_of(change: JobChange, worker_id: UUID) -> None:
         end_attempt(change, row, Result("lost"))
 
 
-def _ending(row: Any, result: Result, retries: int) -> Ending:
+def ending_of(row: Any, result: Result, retries: int) -> Ending:
     if row.status_code == StatusCode.CANCELING:
         return StatusCode.CANCELED, {"error_code": JobError.CANCELED}
     said: dict[str, Any] = {

@@ -29,7 +29,7 @@ def enqueue(
         if within and begun:
             # A key that was taken has given back an earlier job, and starts no second series.
             created = {str(job.id) for job in jobs}
-            series.store(within, [it for it in begun if it["job_id"] in created])
+            series.store(postgres, within, [it for it in begun if it["job_id"] in created])
         return jobs, woken
 
     def commit() -> tuple[list[Job], int | None]:

@@ -57,7 +57,7 @@ def row_for(caller: Caller, handler: str, data: Any = None, **columns: Any) -> R
         "depth": next_depth(caller),
         "message_name": "ExecuteAsync",
         "zone_code": ZONE_CODES["UTC"],
-        "data": orjson.Fragment(encoded),
+        "data": orjson.Fragment(encoded.decode()),
     }
     if caller.parent_id:
         row["parent_id"] = caller.parent_id

@@ -195,7 +195,7 @@ def set_schedule(
     give_ids([row])
     if not (held := _locked(change, name)):
         new = series.plan(connection, owner, row, name=name, catch_up_within=catch_up_within)
-        series.store(connection, [new])
+        series.store(postgres, connection, [new])
         return change.woke(insert_jobs(postgres, connection, owner, [row])[1])
 
     pending, found = held

@@ -60,9 +60,10 @@ def template_of(row: Row) -> Any:
     return as_json({column: row[column] for column in kept if column in row})
 
 
-def store(connection: Connection, rows: list[Row]) -> None:
+def store(postgres: Postgres, connection: Connection, rows: list[Row]) -> None:
     for row in rows:
-        connection.execute(insert(series).values(row).on_conflict_do_nothing(index_elements=["id"]))
+        new = insert(series).values(row).on_conflict_do_nothing(index_elements=["id"])
+        connection.execute(new.execution_options(**postgres.in_namespace))
 
 
 def next_time(found: Any, after: datetime) -> datetime | None:

@@ -41,5 +41,6 @@ def checked_request(arguments: Mapping[str, Any]) -> Request:
         raise InvalidInput("run_as: an attended run needs the user whose session it is to use")
     if "requires" in request:
         request["requires"] = sorted(request["requires"])
-    request["inputs"] = orjson.Fragment(to_json_object("inputs", request.get("inputs")))
+    # As text, since orjson's bytes hold on to 4 KiB each.
+    request["inputs"] = orjson.Fragment(to_json_object("inputs", request.get("inputs")).decode())
     return request

@@ -60,11 +60,13 @@ class Postgres:
     ) -> None:
         self.namespace = namespace
         self.address = address_of(url)
+        # A caller's own connection needs this for each statement.
+        self.in_namespace: dict[str, Any] = {"schema_translate_map": {None: namespace}}
         parsed = make_url(url).set(drivername="postgresql+psycopg")
         self.engine = create_engine(
             parsed.set(query={**_CONNECT_DEFAULTS, **parsed.query}),
             isolation_level="AUTOCOMMIT",
-            execution_options={"schema_translate_map": {None: namespace}},
+            execution_options=self.in_namespace,
             skip_autocommit_rollback=True,
             pool_use_lifo=True,
             max_overflow=15,

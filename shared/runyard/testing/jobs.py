@@ -15,7 +15,7 @@ from runyard.handlers.context import JobContext
 from runyard.handlers.handler import Handler
 from runyard.handlers.journal import Entry, Family
 from runyard.jobs.codes import ASYNC_REQUEST, StateCode, StatusCode
-from runyard.jobs.endings import _ending
+from runyard.jobs.endings import ending_of
 from runyard.jobs.models import Job
 from runyard.jobs.requests import Row, checked_row
 from runyard.runs.models import Run
@@ -105,7 +105,7 @@ class MemoryJob:
         before = StatusCode.PAUSING if self._record.paused else StatusCode.IN_PROGRESS
         retries_used = self.row.retry_count
         locked = SimpleNamespace(status_code=before, retry_count=retries_used, deaths=0)
-        status, values = _ending(locked, result, handler.retries)
+        status, values = ending_of(locked, result, handler.retries)
         self._change(**{name: it for name, it in values.items() if name in _ENDING})
         self._change(status_code=status, state_code=status.state, modified_on=self._world.now)
         if status.state == StateCode.COMPLETED:
