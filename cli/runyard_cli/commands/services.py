@@ -5,6 +5,7 @@ import socket
 import sys
 from collections.abc import Callable
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
@@ -117,6 +118,19 @@ def scheduler(
     from runyard_scheduler.service import run_scheduler
 
     _serve(lambda: run_scheduler(app, concurrency, pool == Pool.THREADS))
+
+
+@commands.command()
+def web(
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 8000,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    tls_cert: Annotated[Path | None, typer.Option(help="A PEM certificate, for https.")] = None,
+    tls_key: Annotated[Path | None, typer.Option(help="Its private key.")] = None,
+) -> None:
+    """Serve the Web API."""
+    from runyard_web.server import run_web
+
+    _serve(lambda: run_web(host, port, tls_cert, tls_key))
 
 
 @commands.command()
