@@ -16,6 +16,7 @@ from runyard.errors import InvalidInput
 from runyard.query.compile import compile_filter, selected_by
 from runyard.query.entity import Entity
 from runyard.query.parse import parse_filter
+from runyard.query.printing import filter_text
 from runyard.query.tree import And, Condition, Not, Or, Property
 
 A, B = UUID("abcdef00-0000-4000-8000-00000000000a"), UUID("12345678-0000-4000-8000-00000000000b")
@@ -151,6 +152,8 @@ MATCHES = {
     "endswith(name,'Σ')": "4",
     "endswith(name,'a')": "1",
     "contains(name,'a%a')": "1",
+    "like(name,'a%a')": "1",
+    "like(name,'lph')": "",
     "startswith(name,'_l')": "1",
     "contains(name,'c\\d')": "3",
     "endswith(name,'\\')": "",
@@ -193,6 +196,12 @@ MATCHES = {
 @pytest.mark.parametrize("text", MATCHES)
 def test_matches(database, text):
     assert ids(database, compiled(text)) == MATCHES[text]
+
+
+@pytest.mark.parametrize("text", [*MATCHES, "a/any() or (b or not c/d/all(x:x/e lt 1e30))"])
+def test_a_printed_tree_reads_back_the_same(text):
+    tree = parse_filter(text)
+    assert parse_filter(filter_text(tree)) == tree
 
 
 # Now is Wednesday 2030-04-10 13:20:30, three days after the session's zone left summer time.
@@ -257,9 +266,12 @@ REFUSALS = {
     "name eq '\ud800'": "lone surrogates",
     "true": "must name a property",
     "1 eq 1": "must name a property",
-    "owner/name eq 'a'": "paths are not supported",
-    "runs/any(r:r/id eq 1)": "any and all are not supported",
-    "id eq @p1": "aliases are not supported",
+    "owner/name eq 'a'": "no job navigation property 'owner'",
+    "name/ eq 'a'": "a path is names",
+    "runs/any(r:r/id eq 1)": "no job navigation property 'runs'",
+    "any(r:r/id eq 1)": "write collection/any(",
+    call("EqualUserId", "ownerid"): "cannot be used here",
+    "id eq @p1": "aliases work only in a URL",
     "id add 1 eq 2": "arithmetic is not supported",
     "id in (1,2)": "write In(",
     "tolower(name) eq 'a'": "not supported",
@@ -306,6 +318,7 @@ REFUSALS = {
     call("NotBetween", "id", "[2,1]"): "lower bound",
     f"name eq '{'é' * 17_000}'": "32 KiB",
     " or ".join(["paused"] * 501): "500 conditions",
+    " or ".join(["a/b/c/d/e"] * 251): "1,000 links",
     "(" * 51 + "paused" + ")" * 51: "50 levels",
     "(" * 16_000 + "paused" + ")" * 16_000: "50 levels",
     "not " * 8000 + "paused": "50 levels",

@@ -1,1 +1,1 @@
-"""Dataverse's `$filter`: text is parsed to a small tree, and the tree is compiled to SQL."""
+"""Dataverse's queries: OData, FetchXml and QueryExpression become one tree, and that SQL."""

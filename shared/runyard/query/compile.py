@@ -8,27 +8,34 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, and_, false, or_
+from sqlalchemy import ColumnElement, and_, false, or_, true
 
 from runyard.query.conditions import Sql, compile_condition, negated
 from runyard.query.entity import Entity
-from runyard.query.tree import And, Condition, Filter, Not, Or, check_size
+from runyard.query.scope import Scope, Viewer
+from runyard.query.tree import And, Condition, Filter, Not, Or, Some, check_size, refusal, shown
 
 
-def compile_filter(tree: Filter, entity: Entity) -> ColumnElement[bool]:
+def compile_filter(tree: Filter, entity: Entity, viewer: Viewer | None = None) -> Sql:
+    """For a statement on the entity's own table. Without a viewer, it reaches no other."""
     check_size(tree)
-    return _compiled(tree, entity, _never).matches
+    return matching(tree, Scope(entity, viewer))
+
+
+def matching(tree: Filter | None, scope: Scope) -> Sql:
+    """For a tree whose size has been checked."""
+    return _compiled(tree, scope, _never).matches if tree else true()
 
 
 def selected_by(
-    tree: Filter, entity: Entity, counts: Callable[[Condition], bool]
+    tree: Filter, entity: Entity, counts: Callable[[Condition], bool], viewer: Viewer | None = None
 ) -> ColumnElement[bool]:
     """True for the rows that match through a condition that counts and is not under a `Not`.
 
     `counts` sees each property under the entity's own name for it, however it was spelled.
     """
     check_size(tree)
-    compiled = _compiled(tree, entity, counts)
+    compiled = _compiled(tree, Scope(entity, viewer), counts)
     return false() if compiled.through is False else _selected(compiled)
 
 
@@ -39,18 +46,38 @@ class _Compiled(NamedTuple):
     through: Sql | bool
 
 
-def _compiled(tree: Filter, entity: Entity, counts: Callable[[Condition], bool]) -> _Compiled:
+def _compiled(tree: Filter, scope: Scope, counts: Callable[[Condition], bool]) -> _Compiled:
     match tree:
         case Condition():
-            matches = compile_condition(tree, entity)
-            resolved = replace(tree, property=entity.resolve(tree.property))
+            matches = compile_condition(tree, scope)
+            resolved = replace(tree, property=scope.resolve(tree.property))
             return _Compiled(matches, bool(counts(resolved)))
+        case Some(path):
+            return _Compiled(_some(tree, scope, scope, path), False)
         case Not(part):
-            return _Compiled(negated(_compiled(part, entity, _never).matches), False)
+            return _Compiled(negated(_compiled(part, scope, _never).matches), False)
         case And(parts):
-            return _all_of([_compiled(part, entity, counts) for part in parts])
+            return _all_of([_compiled(part, scope, counts) for part in parts])
         case Or(parts):
-            return _any_of([_compiled(part, entity, counts) for part in parts])
+            return _any_of([_compiled(part, scope, counts) for part in parts])
+
+
+def _some(tree: Some, scope: Scope, reached: Scope, path: str) -> Sql:
+    start, path = reached.start_of(path)
+    name, _, rest = path.partition("/")
+    link = start.entity.link(name)
+    if link.many == bool(rest):
+        raise refusal(
+            f"{shown(tree.path)}: any and all take a path that ends at its one collection"
+        )
+    far = start.across(link)
+    if rest:
+        inner = _some(tree, scope, far, rest)
+    else:
+        named = {**scope.named, tree.variable: far}
+        inner = matching(tree.part, replace(scope, named=named, depth=far.depth))
+    related = far.column(link.there) == start.column(link.here)
+    return far.select(far.column(link.there)).where(related, inner).exists()
 
 
 def _all_of(parts: list[_Compiled]) -> _Compiled:

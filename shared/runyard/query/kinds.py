@@ -23,6 +23,7 @@ class Kind(Enum):
     GUID = "a GUID"
 
 
+NUMBERS = frozenset({Kind.INTEGER, Kind.FLOAT})
 _KINDS = {
     types.String: Kind.TEXT,
     types.Integer: Kind.INTEGER,
@@ -41,7 +42,7 @@ BOUND_AS: dict[Kind, types.TypeEngine[Any]] = {
     Kind.TIME: types.DateTime(timezone=True),
     Kind.GUID: types.Uuid(),
 }
-_READERS: dict[Kind, Callable[[str], Value]] = {
+READERS: dict[Kind, Callable[[str], Value]] = {
     Kind.TEXT: str,
     Kind.INTEGER: literals.read_number,
     Kind.FLOAT: literals.read_number,
@@ -55,18 +56,18 @@ def kind_of(column: ColumnElement[Any]) -> Kind:
     for sql_type, kind in _KINDS.items():
         if isinstance(column.type, sql_type):
             return kind
-    raise ValueError("a property of this type cannot be filtered")
+    raise ValueError("a property of this type cannot be filtered, sorted or grouped")
 
 
-def converted(value: Value, kind: Kind, *, from_text: bool = False) -> Any:
+def converted(value: Value, kind: Kind, *, from_text: bool = False, fold: bool = True) -> Any:
     """The value to bind, or `ValueError`. Only times and GUIDs may always come as text."""
     if isinstance(value, str) and (from_text or kind in (Kind.TIME, Kind.GUID)):
-        value = _READERS[kind](value)
+        value = READERS[kind](value)
     match kind, value:
         case Kind.TEXT, str(text):
             if literals.UNSTORABLE.search(text):
                 raise ValueError("NUL and lone surrogates are not allowed")
-            return folded(text)
+            return folded(text) if fold else text
         case (Kind.BOOLEAN, bool()) | (Kind.GUID, UUID()):
             return value
         case _, bool():

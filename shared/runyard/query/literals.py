@@ -36,9 +36,9 @@ def read_number(text: str) -> int | float:
 
 
 def read_boolean(text: str) -> bool:
-    if text.lower() not in ("true", "false"):
+    if text.lower() not in ("true", "false", "1", "0"):
         raise ValueError(f"{shown(text)} is not true or false")
-    return text.lower() == "true"
+    return text.lower() in ("true", "1")
 
 
 def read_guid(text: str) -> UUID:

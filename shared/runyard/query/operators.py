@@ -4,7 +4,19 @@ from typing import NamedTuple
 
 # Each comparison, and the one that says the same with its sides swapped.
 COMPARISONS = {"eq": "eq", "ne": "ne", "gt": "lt", "ge": "le", "lt": "gt", "le": "ge"}
-TEXT_MATCHES = ("contains", "startswith", "endswith")
+TEXT_MATCHES = ("contains", "startswith", "endswith", "like")
+# For keys, which no syntax can ask for: like In, but letter case counts.
+EXACTLY = "exactly"
+# Each compares with some of the caller's own ids.
+CALLERS = {
+    "EqualUserId": ("user",),
+    "EqualBusinessId": ("business_unit",),
+    "EqualUserTeams": ("teams",),
+    "EqualUserOrUserTeams": ("user", "teams"),
+}
+OPPOSITES = {"ne": "eq"} | {
+    f"Not{name}": name for name in ("In", "Between", "EqualUserId", "EqualBusinessId")
+}
 
 
 class Moment(NamedTuple):
@@ -67,6 +79,6 @@ NAMED_FUNCTIONS: dict[str, int | None] = {
     **dict.fromkeys(("In", "NotIn"), None),
     **dict.fromkeys(("Between", "NotBetween"), 2),
     **dict.fromkeys((*DAYS, *_COUNTED_SPANS), 1),
-    **dict.fromkeys(_FIXED_SPANS, 0),
+    **dict.fromkeys((*_FIXED_SPANS, *CALLERS, "NotEqualUserId", "NotEqualBusinessId"), 0),
 }
-VALUE_COUNTS = NAMED_FUNCTIONS | dict.fromkeys((*COMPARISONS, *TEXT_MATCHES), 1)
+VALUE_COUNTS = NAMED_FUNCTIONS | dict.fromkeys((*COMPARISONS, *TEXT_MATCHES), 1) | {EXACTLY: None}

@@ -16,6 +16,7 @@ from runyard.query.tree import (
     Not,
     Or,
     Property,
+    Some,
     Value,
     check_level,
     check_size,
@@ -47,10 +48,23 @@ def _filter(node: Node, level: int) -> Filter:
             return _filter(part, level + 1)
         case Tree(data="comparison", children=[left, operator, right]):
             return _comparison(left, str(operator).lower(), right)
+        case Tree(data="lambda", children=[Token() as name, variable, part]):
+            return _lambda(name, str(variable), _filter(part, level + 1))
+        case Tree(data="call", children=[Token() as name]) if name.lower().endswith("/any"):
+            return Some(name.rpartition("/")[0])
         case Tree(data="call", children=[Token() as name, *arguments]):
             call = _text_match if name.lower() in TEXT_MATCHES else _named_function
             return call(name, arguments)
     return _comparison(node, "eq", Token("NAME", "true"))
+
+
+def _lambda(name: Token, variable: str, part: Filter) -> Filter:
+    path, _, quantifier = name.rpartition("/")
+    if not path or quantifier.lower() not in ("any", "all"):
+        raise fault_at(name, "write collection/any(x:x/property eq value), or the same with all")
+    if quantifier.lower() == "any":
+        return Some(path, variable, part)
+    return Not(Some(path, variable, Not(part)))
 
 
 def _comparison(left: Node, operator: str, right: Node) -> Condition:

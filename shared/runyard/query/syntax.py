@@ -18,9 +18,8 @@ Node = Tree[Token] | Token
 _HINTS = {
     r"!=|<>|[<>=]": "compare with eq, ne, gt, ge, lt or le",
     r"[&|!]": "combine conditions with and, or and not",
-    r"/\s*(any|all)\s*\(": "the lambdas any and all are not supported",
-    r"/": "navigation paths are not supported",
-    r"@": "parameter aliases are not supported",
+    r"/": "a path is names with / between them",
+    r"@": "parameter aliases work only in a URL",
     r'"': "text goes in single quotes",
     r"'[^']*$": "this quote is never closed; a quote inside text is doubled",
     r"in\b": """write In(PropertyName='name',PropertyValues=["a","b"])""",

@@ -24,9 +24,9 @@ def folded_column(column: ColumnElement[Any]) -> ColumnElement[str]:
 
 
 def text_match(column: ColumnElement[str], operator: str, pattern: str) -> ColumnElement[bool]:
-    """`contains`, `startswith` or `endswith`, on a column and a pattern that are both folded."""
-    before = "" if operator == "startswith" else "%"
-    after = "" if operator == "endswith" else "%"
+    """One of `TEXT_MATCHES`, on a column and a pattern that are both folded."""
+    before = "" if operator in ("startswith", "like") else "%"
+    after = "" if operator in ("endswith", "like") else "%"
     if "[" not in pattern:
         return column.like(literal(before + pattern.replace("\\", "\\\\") + after))
     # LIKE has no brackets. Postgres gives up on a regular expression that is too long.

@@ -1,5 +1,7 @@
 """A filter, apart from the syntax that it came in and the table that it will run on."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date, datetime
 from uuid import UUID
@@ -9,6 +11,8 @@ from runyard.values import escaped
 
 MAX_CONDITIONS = 500
 MAX_LEVELS = 50
+# Each is a subquery.
+MAX_LINKS = 1000
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,8 @@ Value = str | int | float | bool | UUID | date | datetime | Property | None
 
 @dataclass(frozen=True)
 class Condition:
+    """`property` may be a path, such as `createdby/fullname`."""
+
     property: str
     operator: str
     values: tuple[Value, ...] = ()
@@ -43,13 +49,27 @@ class Not:
     part: "Filter"
 
 
-Filter = And | Or | Not | Condition
+@dataclass(frozen=True)
+class Some:
+    """A row of the collection at `path` matches `part`, in which it is called `variable`."""
+
+    path: str
+    variable: str = ""
+    part: "Filter | None" = None
 
 
-def check_size(tree: Filter) -> None:
-    """Refuse a tree that is too big to walk by recursion, or to send to Postgres."""
-    conditions = 0
-    pending = [(tree, 0)]
+Filter = And | Or | Not | Some | Condition
+
+
+def all_of(*parts: Filter | None) -> Filter | None:
+    given = tuple(filter(None, parts))
+    return And(given) if len(given) > 1 else next(iter(given), None)
+
+
+def check_size(*trees: Filter) -> None:
+    """Refuse trees that are too big to walk by recursion, or to send to Postgres."""
+    conditions = links = 0
+    pending = [(tree, 0) for tree in trees]
     while pending:
         node, level = pending.pop()
         check_level(level)
@@ -60,8 +80,14 @@ def check_size(tree: Filter) -> None:
                 pending += [(part, level + 1) for part in parts]
             case Not(part):
                 pending.append((part, level + 1))
-            case Condition():
-                conditions += 1
+            case Some(path, _, inner):
+                conditions, links = conditions + 1, links + path.count("/")
+                pending += [(inner, level + 1)] if inner else []
+            case Condition(path, _, values):
+                paths = [path, *(it.name for it in values if isinstance(it, Property))]
+                conditions, links = conditions + 1, links + sum(it.count("/") for it in paths)
+        if links > MAX_LINKS:
+            raise refusal(f"its paths follow more than {MAX_LINKS:,} links in all")
         if conditions > MAX_CONDITIONS:
             raise refusal(f"has more than {MAX_CONDITIONS} conditions; In takes a list as one")
 
@@ -73,6 +99,15 @@ def check_level(level: int) -> None:
 
 def refusal(problem: str) -> InvalidInput:
     return InvalidInput(f"filter: {problem}")
+
+
+@contextmanager
+def concerning(part: str) -> Iterator[None]:
+    """Blame refusals on another part of a query than its filter."""
+    try:
+        yield
+    except InvalidInput as error:
+        raise InvalidInput(f"{part}: {str(error).removeprefix('filter: ')}") from None
 
 
 def shown(value: object) -> str:
