@@ -7,6 +7,7 @@ from sqlalchemy import func, select, text
 
 from runyard.caller import Caller
 from runyard.handlers.bulk_delete import bulk_delete
+from runyard.handlers.callback import RETRIES, callback
 from runyard.handlers.context import JobContext
 from runyard.handlers.handler import Handler, Workflow
 from runyard.handlers.workflow import WorkflowContext
@@ -14,6 +15,7 @@ from runyard.jobs.changes import change_jobs
 from runyard.jobs.codes import BULK_DELETE, OPERATION_TYPES, RESERVED_PREFIX, StatusCode
 from runyard.jobs.requests import row_for
 from runyard.jobs.schedules import set_schedule
+from runyard.runs.callbacks import FLOW_NOTIFICATION
 from runyard.slots.threads import logger
 from runyard.stores.connect import Stores
 from runyard.stores.job_tables import job, series
@@ -109,6 +111,7 @@ BUILT_IN = {
     for handler in (
         Workflow(scheduled_run, name=_named(scheduled_run)),
         Handler(bulk_delete, _named(bulk_delete), BULK_DELETE),
+        Handler(callback, _named(callback), FLOW_NOTIFICATION, RETRIES),
         *(Handler(function, _named(function), kind) for kind, function in _PLATFORM.items()),
     )
 }
