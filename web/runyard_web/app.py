@@ -1,0 +1,34 @@
+"""The application: `/healthz`, and the Web API under each of its versions."""
+
+from fastapi import FastAPI
+from fastapi.responses import JSONResponse
+from sqlalchemy import select
+
+from runyard.client import Client
+from runyard.errors import Unavailable
+from runyard_web.api.app import create_api
+from runyard_web.api.errors import UNKNOWN_SEGMENT, error_response
+from runyard_web.api.guard import Guard
+
+_VERSIONS = ("v9.2", "v9.1", "v9.0")
+
+
+def create_app(yard: Client) -> FastAPI:
+    """It has no middleware or error handlers, so whatever is mounted on it brings its own."""
+    app = FastAPI(openapi_url=None, redirect_slashes=False)
+
+    @app.get("/healthz")
+    def health() -> JSONResponse:
+        try:
+            yard.stores.postgres.rows(select(1))
+        except Unavailable:
+            return JSONResponse({"status": "unavailable"}, 503)
+        return JSONResponse({"status": "ok"})
+
+    api = create_api(yard)
+    for version in _VERSIONS:
+        app.mount(f"/api/data/{version}", api)
+    # Without a token, one does not even learn which paths there are.
+    nowhere = error_response(404, "The Web API is at /api/data/v9.2/.", UNKNOWN_SEGMENT)
+    app.router.default = Guard(nowhere, yard)
+    return app
