@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import psycopg
 import redis
 
-from benchmarks import measures
+from benchmarks import measures, with_forecasts, with_lists, with_web
 from benchmarks.with_celery import Celery
 from benchmarks.with_jobs import (
     JobChain,
@@ -41,6 +41,12 @@ PLAN = {
     "submit": (measures.submit, [Runyard, Jobs, PgQueuer, Celery]),
     "latency": (measures.latency, [*BASIC, *DEEP, JobsDuringPurge]),
 }
+# These have no peer. Each module's `measure` returns its figures by name.
+ALONE = {
+    "lists": with_lists,
+    "web": with_web,
+    "forecasts": with_forecasts,
+}
 RATIOS = [
     (Runyard, PgQueuer),
     (Runyard, PgQueuerCoroutines),
@@ -53,21 +59,30 @@ RATIOS = [
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--measures", nargs="+", choices=PLAN, default=list(PLAN))
+    parser.add_argument("--measures", nargs="+", choices=[*PLAN, *ALONE], default=[*PLAN, *ALONE])
     parser.add_argument("--systems", nargs="+", choices=[system.__name__ for system in EVERY])
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    figures = defaultdict(lambda: defaultdict(list))
+    figures, alone = defaultdict(lambda: defaultdict(list)), defaultdict(list)
     with TemporaryDirectory() as home, running_stack(Path(home)) as stack:
-        for measure, systems in map(PLAN.get, options.measures):
+        for measure, systems in filter(None, map(PLAN.get, options.measures)):
             chosen = [it for it in systems if it.__name__ in (options.systems or [it.__name__])]
             for system in chosen * options.rounds:
                 with system(stack.urls) as fresh:
                     for name, value in measure(fresh).items():
                         print(f"{system.name}: {name} {shown(value)}", file=sys.stderr)
                         figures[name][system].append(value)
+        for module in [*filter(None, map(ALONE.get, options.measures))] * options.rounds:
+            for name, value in module.measure(stack.urls).items():
+                print(f"{name} {shown(value)}", file=sys.stderr)
+                alone[name].append(value)
         print(f"\n{setting(stack.urls)}\n")
-    print_table(figures)
+    if figures:
+        print_table(figures)
+    if alone:
+        print("\n| Measure | Median |\n| --- | ---: |")
+    for name, values in alone.items():
+        print(f"| {name} | {shown(median(values))} |")
 
 
 def setting(urls):
@@ -99,7 +114,7 @@ def print_table(figures):
 
 
 def shown(value):
-    return f"{value:.1f}" if value < 100 else f"{round(value, -1):,.0f}"
+    return f"{value:.{1 + (value < 2)}f}" if value < 100 else f"{round(value, -1):,.0f}"
 
 
 if __name__ == "__main__":

@@ -8,10 +8,12 @@ from runyard.processes.tree import ProcessTree
 from runyard.settings import Settings
 from runyard.stores.migrate import migrate
 from runyard_cli.children import ignore_signals, interrupt_on_signals, start_service
-from runyard_cli.embedded.stack import running_stack
+from runyard_cli.embedded.stack import free_port, running_stack
+
+_USUAL_PORT = 8000
 
 
-def run_up(agent_arguments: list[str], scheduler_arguments: list[str]) -> int:
+def run_up(agent_arguments: list[str], scheduler_arguments: list[str], port: int | None) -> int:
     """Returns the exit status."""
     settings = Settings.load()
     interrupt_on_signals()
@@ -23,7 +25,10 @@ def run_up(agent_arguments: list[str], scheduler_arguments: list[str]) -> int:
             cleanup.callback(agent.stop, 0)
             scheduler = start_service(settings, "scheduler", *scheduler_arguments)
             cleanup.callback(scheduler.stop, 0)
-            return _supervise([agent, scheduler], stores)
+            port = port or free_port(_USUAL_PORT)
+            web = start_service(settings, "web", f"--port={port}")
+            cleanup.callback(web.stop, 0)
+            return _supervise([agent, scheduler, web], stores)
         finally:
             ignore_signals()
 

@@ -12,12 +12,11 @@ from runyard.monitoring.logs import also_logging
 from runyard.monitoring.node import Node
 from runyard.slots.attempt import Attempt, Result
 from runyard.slots.host import Host
-from runyard.slots.lease import Lease
+from runyard.slots.lease import Lease, stores_of_a_worker
 from runyard.slots.output import route_standard_streams
 from runyard.slots.pools import ProcessPool, ThreadPool
 from runyard.slots.threads import logger
 from runyard.slots.worker import Worker
-from runyard.stores.connect import Stores
 from runyard.values import Several, checked
 from runyard_scheduler.beat import start_beat
 from runyard_scheduler.job_timers import JobTimers
@@ -31,7 +30,7 @@ def run_scheduler(reference: str | None, concurrency: int, threads: bool) -> Non
     slots, app = checked("--concurrency", Several, concurrency), load_app(reference)
     yard = process_client()
     # The timers have connections of their own, so that no amount of work can hold them up.
-    stores, timer_stores = Stores(yard.settings), Stores(yard.settings)
+    stores, timer_stores = (stores_of_a_worker(yard.settings) for _ in range(2))
     stores.check()
     Attempt.host = Host(stores)
     own, ready = app.handlers, min(len(app.handlers), 1)

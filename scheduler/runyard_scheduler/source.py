@@ -81,7 +81,7 @@ class JobSource:
         canceling = select(cast(job.c.id, Text), job.c.attempt).where(
             job.c.status_code == StatusCode.CANCELING, job.c.worker_id == self._lease.worker_id
         )
-        with self._stores.postgres.sounding(self._lease.patience) as connection:
+        with self._stores.postgres.connect() as connection:
             if self._lease.renew(connection):
                 return dict.fromkeys(connection.execute(canceling), CANCELED)
         self._generation = None

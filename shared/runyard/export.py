@@ -14,11 +14,9 @@ import orjson
 from pydantic import AwareDatetime
 from sqlalchemy import ColumnElement, Table, select
 
-from runyard.jobs.entities import JOBS
+from runyard.jobs.entities import JOBS, matching
 from runyard.jobs.models import JobRef
 from runyard.jobs.reading import id_of
-from runyard.query.compile import compile_filter
-from runyard.query.parse import parse_filter
 from runyard.runs.models import State
 from runyard.stores.job_tables import job
 from runyard.stores.tables import run
@@ -83,7 +81,7 @@ def jobs_csv(
     """The filters are those of `jobs.list`."""
     wanted = [] if name is None else [job.c.name == checked_name("name", name)]
     if filter is not None:
-        wanted.append(compile_filter(parse_filter(checked("filter", str, filter)), JOBS))
+        wanted.append(matching(yard.policy, JOBS, filter))
     if parent is not None:
         wanted.append(job.c.parent_id == id_of(parent))
     return _pages(yard, job, _JOB_COLUMNS, wanted)

@@ -1,11 +1,14 @@
-"""The application: `/healthz`, and the Web API under each of its versions."""
+"""The application: `/healthz`, `/metrics`, and the Web API under each of its versions."""
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
+from prometheus_client import CONTENT_TYPE_LATEST
 from sqlalchemy import select
+from starlette.routing import request_response
 
 from runyard.client import Client
 from runyard.errors import Unavailable
+from runyard.monitoring.metrics import exposition
 from runyard_web.api.app import create_api
 from runyard_web.api.errors import UNKNOWN_SEGMENT, error_response
 from runyard_web.api.guard import Guard
@@ -24,6 +27,11 @@ def create_app(yard: Client) -> FastAPI:
         except Unavailable:
             return JSONResponse({"status": "unavailable"}, 503)
         return JSONResponse({"status": "ok"})
+
+    def metrics(request: Request) -> Response:
+        return Response(exposition(request.state.client), media_type=CONTENT_TYPE_LATEST)
+
+    app.router.add_route("/metrics", Guard(request_response(metrics), yard), ["GET"])  # type: ignore[arg-type]
 
     api = create_api(yard)
     for version in _VERSIONS:

@@ -13,12 +13,11 @@ from runyard.monitoring.logs import also_logging
 from runyard.monitoring.node import Node
 from runyard.slots.attempt import Attempt
 from runyard.slots.host import Host
-from runyard.slots.lease import Lease
+from runyard.slots.lease import Lease, stores_of_a_worker
 from runyard.slots.output import route_standard_streams
 from runyard.slots.pools import ProcessPool, ThreadPool
 from runyard.slots.threads import logger
 from runyard.slots.worker import Worker
-from runyard.stores.connect import Stores
 from runyard.values import Names, Several, checked, checked_name
 from runyard_worker.joining import take_names
 from runyard_worker.source import RunSource
@@ -43,7 +42,7 @@ def run_agent(options: AgentOptions) -> None:
     app = load_app(options.app)
     offer = _registration(options, app)
     yard = Client()
-    stores = Stores(yard.settings)
+    stores = stores_of_a_worker(yard.settings)
     stores.check()
     Attempt.host = Host(stores)
     lease = Lease(yard.settings.lease_seconds)

@@ -63,7 +63,7 @@ class Record:
         stopping = select(run.c.id, run.c.attempt, run.c.stop_reason).where(
             self._on_my_machines, run.c.stop_reason.is_not(None)
         )
-        with self._stores.postgres.sounding(self._lease.patience) as connection:
+        with self._stores.postgres.connect() as connection:
             if not self._lease.renew(connection):
                 return None
             return {(str(id), number): why for id, number, why in connection.execute(stopping)}

@@ -50,8 +50,11 @@ def up(
     labels: Labels = None,
     signed_in: SignedIn = None,
     pool: PoolOption = None,
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="The web's. Default: 8000, if it is free.")
+    ] = None,
 ) -> None:
-    """Start the stores, a scheduler and an agent on this machine, with data that lasts."""
+    """Start the stores, a scheduler, the web and an agent on this machine, with data that lasts."""
     from runyard_cli.up import run_up
 
     single = {"app": app, "name": name, "group": group, "slots": slots, "pool": pool}
@@ -59,7 +62,7 @@ def up(
     arguments += [f"--label={label}" for label in labels or ()]
     arguments += [f"--signed-in={user}" for user in signed_in or ()]
     raise typer.Exit(
-        run_up(arguments, [it for it in arguments if it.startswith(("--app=", "--pool="))])
+        run_up(arguments, [it for it in arguments if it.startswith(("--app=", "--pool="))], port)
     )
 
 

@@ -12,6 +12,7 @@ from runyard.access.grants import SYSTEM, Grants, grants_of, grants_query
 from runyard.access.models import Privilege, Scope
 from runyard.caller import Caller
 from runyard.errors import PermissionDenied
+from runyard.jobs.codes import StatusCode
 from runyard.stores.access_tables import audit, system_user
 from runyard.stores.connect import Stores
 from runyard.stores.job_tables import job
@@ -103,6 +104,10 @@ def _visible(grants: Grants, table: FromClause) -> Condition:
     name, row = getattr(table, "element", table).description, table.c
     if name == "asyncoperation":
         return ~row.deleted & _in_scope(grants, Privilege.READ, table)
+    if name == "fileattachment" and grants.sees_all:
+        jobs = job.alias()  # A deleted job lingers only while it is canceling, which has an index.
+        lingering = (jobs.c.status_code == StatusCode.CANCELING, jobs.c.deleted)
+        return ~exists().where(jobs.c.id == row.objectid, *lingering)
     if name == "fileattachment":
         runs, jobs = run.alias(), job.alias()
         return exists().where(runs.c.id == row.objectid, _visible(grants, runs)) | exists().where(

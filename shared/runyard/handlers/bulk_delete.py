@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Table, delete, func, select
 from runyard.access.models import Privilege
 from runyard.handlers.context import JobContext
 from runyard.jobs.changes import JobChange, change_jobs
-from runyard.jobs.entities import JOBS, RUNS
+from runyard.jobs.entities import JOBS, RUNS, viewer_of
 from runyard.query.compile import compile_filter, selected_by
 from runyard.query.parse import parse_filter
 from runyard.query.tree import Condition, Filter
@@ -51,11 +51,11 @@ class _Purge:
             self._not_spared &= ctx.record.patiently(lambda: policy.jobs_open_to(Privilege.DELETE))
         else:
             ctx.record.patiently(lambda: policy.require_admin("delete runs"))
-        matches = compile_filter(tree, JOBS if table == "jobs" else RUNS)
+        matches = compile_filter(tree, JOBS if table == "jobs" else RUNS, viewer_of(policy))
         self._finished = rows.completed_on.is_not(None) & matches
         self._unfinished: ColumnElement[bool] | None = None
         if table == "jobs":
-            named = selected_by(tree, JOBS, _names_state_or_id)
+            named = selected_by(tree, JOBS, _names_state_or_id, viewer_of(policy))
             self._unfinished = job.c.completed_on.is_(None) & ~job.c.deleted & named
 
     def next_batch(self, change: JobChange) -> dict[str, Any]:

@@ -19,15 +19,13 @@ from runyard.jobs.changes import JobChange, change_jobs
 from runyard.jobs.codes import BULK_DELETE, RESERVED_PREFIX
 from runyard.jobs.diagnose import diagnose
 from runyard.jobs.enqueue import enqueue
-from runyard.jobs.entities import JOBS, RUNS
+from runyard.jobs.entities import JOBS, RUNS, matching
 from runyard.jobs.explain import JobExplanation, explain, served_by_a_worker
 from runyard.jobs.family import cancel_family
 from runyard.jobs.models import Job, JobRef
 from runyard.jobs.reading import id_of
 from runyard.jobs.requests import checked_row, row_for
 from runyard.jobs.transitions import Action
-from runyard.query.compile import compile_filter
-from runyard.query.parse import parse_filter
 from runyard.queues.entries import among
 from runyard.stores import attachments, logs, lookup
 from runyard.stores.attachments import Attachment
@@ -97,9 +95,7 @@ class Jobs:
             self._policy.require_admin("delete runs")
         if timezone and not recurrence:
             raise InvalidInput("timezone: needs a recurrence")
-        compile_filter(
-            parse_filter(checked("filter", str, filter)), JOBS if table == "jobs" else RUNS
-        )
+        matching(self._policy, JOBS if table == "jobs" else RUNS, filter)
         start = checked("start", Moment | None, start)
         row = row_for(
             self._caller,
@@ -256,7 +252,7 @@ class Jobs:
         """Jobs, newest first. `filter` is OData, such as "statuscode eq 30"."""
         wanted = [] if name is None else [job.c.name == checked_name("name", name)]
         if filter is not None:
-            wanted.append(compile_filter(parse_filter(checked("filter", str, filter)), JOBS))
+            wanted.append(matching(self._policy, JOBS, filter))
         if parent is not None:
             wanted.append(job.c.parent_id == id_of(parent))
         limit, offset = checked("limit", Count, limit), checked("offset", Count, offset)

@@ -20,11 +20,14 @@ from sqlalchemy import (
 from runyard.access.policy import Policy
 from runyard.jobs.codes import OPERATION_TYPES, StateCode, StatusCode
 from runyard.jobs.models import Job
+from runyard.query.compile import compile_filter
 from runyard.query.entity import Entity, Link, relate
+from runyard.query.parse import parse_filter
 from runyard.query.scope import Statement, Viewer
 from runyard.stores.access_tables import business_unit, system_user, team, team_member
 from runyard.stores.job_tables import file_attachment, handler, job
 from runyard.stores.tables import flow, group, machine, run, worker
+from runyard.values import checked
 
 FLOW_SESSION_STATUS = {"running": 2, "queued": 3, "succeeded": 4, "canceled": 7, "failed": 8}
 _MAINTENANCE = {0: "Active", 2: "Maintenance"}
@@ -253,6 +256,11 @@ ENTITIES = {
         *(STEPS, FILES, USERS, TEAMS, BUSINESS_UNITS, PRINCIPALS),
     )
 }
+
+
+def matching(policy: Policy, entity: Entity, filter: str) -> ColumnElement[bool]:
+    """The rows that this OData text selects, as the policy's user sees them."""
+    return compile_filter(parse_filter(checked("filter", str, filter)), entity, viewer_of(policy))
 
 
 def viewer_of(policy: Policy) -> Viewer:

@@ -9,6 +9,9 @@ import psutil
 from sqlalchemy import Connection, Double, bindparam, func, update
 from sqlalchemy.dialects.postgresql import insert
 
+from runyard.settings import Settings
+from runyard.stores.connect import Stores
+from runyard.stores.patience import Patience
 from runyard.stores.tables import worker
 
 
@@ -17,7 +20,6 @@ class Lease:
         self.worker_id = uuid4()
         self.seconds = seconds
         self.interval = min(1.0, seconds / 6)
-        self.patience = max(2.0, seconds / 3)
         # On this process's own clock, and counted from before the request, so never too late.
         self.deadline = time.monotonic() + seconds
         now = func.clock_timestamp()
@@ -38,6 +40,11 @@ class Lease:
         if held := bool(connection.execute(self._renewal, {"own_clock": time.time()}).rowcount):
             self.deadline = began + self.seconds
         return held
+
+
+def stores_of_a_worker(settings: Settings) -> Stores:
+    """They give up on a silent connection in time to renew the lease on another."""
+    return Stores(settings, patience=Patience(max(2.0, settings.lease_seconds / 3)))
 
 
 def process_mark(pid: int | None = None) -> str:

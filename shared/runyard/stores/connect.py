@@ -3,6 +3,7 @@
 import os
 import threading
 from dataclasses import dataclass
+from typing import Any
 
 from sqlalchemy import column, select, table
 
@@ -23,7 +24,7 @@ class _Opened:
 
 
 class Stores:
-    def __init__(self, settings: Settings, **postgres_options: float) -> None:
+    def __init__(self, settings: Settings, **postgres_options: Any) -> None:
         self.settings = settings
         self._postgres_options = postgres_options
         # By process id: a forked child must touch neither its parent's connections nor its locks.

@@ -9,6 +9,7 @@ from sqlalchemy import func, inspect, select
 
 from runyard.errors import Unavailable
 from runyard.settings import Settings
+from runyard.stores.patience import Patience
 from runyard.stores.postgres import Postgres
 
 _HERE = Path(__file__).parent
@@ -17,7 +18,7 @@ _HERE = Path(__file__).parent
 def migrate(settings: Settings) -> None:
     """Apply the migrations, then replace the SQL functions. All or nothing, and safe to repeat."""
     namespace = settings.namespace
-    postgres = Postgres(settings.urls().database_url, namespace, reply_seconds=None)
+    postgres = Postgres(settings.urls().database_url, namespace, Patience(None))
     config = Config()
     config.set_main_option("script_location", str(_HERE / "migrations").replace("%", "%%"))
     try:

@@ -1,11 +1,9 @@
 """Postgres: the pool, and the edge at which driver errors become Runyard's."""
 
-import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache
-from typing import Any, ClassVar, cast
-from weakref import WeakSet
+from typing import Any, cast
 
 import orjson
 import psycopg
@@ -25,9 +23,9 @@ from sqlalchemy import (
 from runyard.errors import Unavailable
 from runyard.processes import posix
 from runyard.settings import address_of
+from runyard.stores.patience import ImpatientConnection, Patience
 
 _CONNECT_DEFAULTS = {"connect_timeout": "5", "application_name": "runyard"}
-_REPLY_SECONDS = 60.0
 
 Rows = Sequence[Any]
 
@@ -36,28 +34,10 @@ class Refused(Exception):
     """Raised by one of the functions in `sql/`, with its SQLSTATE and its message."""
 
 
-class _ImpatientConnection(psycopg.Connection[Any]):
-    """Gives up on a server that neither answers nor closes the connection."""
-
-    reply_seconds: float | None = None
-    everyone: ClassVar["WeakSet[_ImpatientConnection]"] = WeakSet()
-
-    def wait(self, gen: Any, interval: float = 0.1, timeout: float | None = None) -> Any:
-        if timeout is not None:
-            return super().wait(gen, interval, timeout)
-        try:
-            return super().wait(gen, interval, self.reply_seconds)
-        except psycopg.errors._WaitTimeout:
-            self.close()
-            raise psycopg.OperationalError(f"no reply in {self.reply_seconds:g} s") from None
-
-
 class Postgres:
     """Every statement names the schema and keeps no session state, as PgBouncer needs."""
 
-    def __init__(
-        self, url: str, namespace: str, reply_seconds: float | None = _REPLY_SECONDS
-    ) -> None:
+    def __init__(self, url: str, namespace: str, patience: Patience | None = None) -> None:
         self.namespace = namespace
         self.address = address_of(url)
         # A caller's own connection needs this for each statement.
@@ -75,15 +55,14 @@ class Postgres:
         )
 
         @event.listens_for(self.engine, "do_connect")
-        def connect(dialect: Any, record: Any, args: Any, options: Any) -> _ImpatientConnection:
+        def connect(dialect: Any, record: Any, args: Any, options: Any) -> ImpatientConnection:
             options |= {"client_encoding": "utf8", "prepare_threshold": None}
-            connection = _ImpatientConnection.connect(*args, **options)
-            connection.reply_seconds = reply_seconds
-            connection.everyone.add(connection)
+            connection = ImpatientConnection.connect(*args, **options)
+            (patience or Patience()).watch(connection)
             return connection
 
         @event.listens_for(self.engine, "checkout")
-        def check(connection: _ImpatientConnection, record: Any, proxy: Any) -> None:
+        def check(connection: ImpatientConnection, record: Any, proxy: Any) -> None:
             # A server that has hung up has said so, which is quicker to see than to ask.
             if connection.closed or posix.is_readable(connection.fileno()):
                 raise exc.InvalidatePoolError
@@ -93,25 +72,6 @@ class Postgres:
         """A connection on which each statement commits by itself."""
         with self.translating(), self.engine.connect() as connection:
             yield connection
-
-    @contextmanager
-    def sounding(self, seconds: float) -> Iterator[Connection]:
-        """A connection for what is always quick.
-
-        If that gets no reply, the way to Postgres is dead. Every other connection of this process
-        is then hung up, so that none waits out its own, much longer, patience.
-        """
-        with self.connect() as connection:
-            driver = cast(_ImpatientConnection, connection.connection.driver_connection)
-            usual, driver.reply_seconds, began = driver.reply_seconds, seconds, time.monotonic()
-            try:
-                yield connection
-            finally:
-                driver.reply_seconds = usual
-                if driver.closed and time.monotonic() - began >= seconds:
-                    for other in list(driver.everyone):
-                        with suppress(psycopg.Error, OSError):
-                            posix.hang_up(other.fileno())
 
     @contextmanager
     def transaction(
@@ -144,7 +104,7 @@ class Postgres:
         with self.translating():
             pooled = self.engine.raw_connection()
             try:
-                cursor = psycopg.RawCursor(cast(_ImpatientConnection, pooled.dbapi_connection))
+                cursor = psycopg.RawCursor(cast(ImpatientConnection, pooled.dbapi_connection))
                 return cursor.execute(numbered.encode(), tuple(arguments.values())).fetchall()
             except BaseException as error:
                 if not _sqlstate(error).startswith("RY"):
