@@ -76,6 +76,7 @@ def pair(site):
 
 def test_a_broken_machine_costs_five_runs(site, yard, pair, end_on):
     broken, _ = pair
+    end_on(broken, *[failure("inputs.amout: is not expected", "refused")] * 5)
     end_on(broken, *[BROKEN] * 4, failure("No such invoice.", "refused", "Unknown"))
     end_on(
         broken, BROKEN, Result("canceled"), failure("Too slow.", code="RunTimeout"), BROKEN, BROKEN

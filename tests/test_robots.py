@@ -3,6 +3,8 @@
 import json
 import re
 import signal
+import zlib
+from base64 import b64decode
 from pathlib import Path
 
 import pytest
@@ -67,6 +69,17 @@ def test_a_stream_is_masked_alike_however_it_is_cut(secrets, data):
     assert shown + mask.data(held) == mask.data(b"".join(pieces))
 
 
+def test_data_is_changed_as_little_as_can_be_and_logs_lose_every_part():
+    data, token = Mask(["1234", "passw0rd "], for_data=True), "sk-" + "abcdefghij" * 5
+    untouched = ["5100012345", "1234.50", "0,1234", 12345]
+    assert data.value([*untouched, "pin=1234.", "xpassw0rdx"]) == [*untouched, "pin=***.", "x***x"]
+    assert data.file("a passw0rd b".encode("utf-16")).decode("utf-16") == "a ******** b"
+    assert (
+        Mask([token]).text(f"input_value='{token[:24]}...{token[-23:]}'")
+        == "input_value='***...***'"
+    )
+
+
 def test_files_are_attached_however_a_run_ends(site, yard, tmp_path):
     def names(run):
         return [file.name for file in yard.runs.attachments(run)]
@@ -103,6 +116,8 @@ def test_a_robot_framework_suite_brings_back_its_report(site, yard, tmp_path):
     assert (passed.state, failed.state) == ("succeeded", "failed")
     assert b"Signing in with ***" in yard.runs.attachment(passed, "output.xml")
     assert MARK not in site.everything_stored()
+    packed = re.findall(rb'"(eN[\w+/=]+)"', yard.runs.attachment(passed, "log.html"))
+    assert any(b"packed.  ***" in zlib.decompress(b64decode(it)) for it in packed)
 
     saving = site.start("run", "attachments", str(failed.id), "--save", str(tmp_path / "out"))
     assert saving.wait() == 0, saving.output

@@ -119,7 +119,8 @@ def test_a_command_gets_its_secrets_and_leaves_its_files(app, harness):
     app.command_flow("report", ["sh", "-c", script, "{month}"], secrets=["sap"])
     run = harness.run("report", {"month": "May"})
     assert run.error_message == "It exited with status 3: May ***"
-    assert (run.log, run.attachments) == ("May ***\n", {"report": b"May ***\n"})
+    assert run.log == "May ***\n[A secret was masked in report]\n"
+    assert run.attachments == {"report": b"May ***\n"}
 
 
 def test_an_async_flow_times_out_even_inside_an_event_loop(app, harness):

@@ -90,7 +90,7 @@ def test_inputs_make_other_work_but_the_target_and_the_user_do_not(submit):
 def test_a_derived_key_is_the_same_in_every_version(submit):
     header = "invoice,amount,vendor,due,urgent"
     [row] = submit("a,1.50,é,2027-01-31,yes", header=header, dry_run=True).preview
-    assert row.key == "row:6f6ac07bdc1ac9558a0d867df95153ef:1"
+    assert row.key == "row:1b0e72b97999bb30d880980b5b733b85:1"
 
 
 def test_of_rows_that_differ_only_in_user_the_added_one_runs(yard, submit):
@@ -185,3 +185,19 @@ def test_a_terminal_gets_a_progress_bar(yard, submit, monkeypatch, capsys):
     monkeypatch.setenv("TERM", "xterm")
     assert watch_batch(yard, submit("a,1", "b,2").batch, PATIENCE).succeeded == 2
     assert "2/2" in capsys.readouterr().err
+
+
+def test_text_that_a_spreadsheet_has_respelled_is_not_new_work(submit):
+    submit("007,1", "12.50,1", "31.01.2027,1")
+    for respelled in ("7", '"12,5"', "2027-01-31"):
+        with pytest.raises(InvalidInput, match="written another way"):
+            submit(f"{respelled},1")
+
+
+def test_a_row_that_is_mended_as_its_retry_was_does_not_run(yard, submit):
+    [run] = runs_of(yard, submit("X1,-5", target="idle"))
+    yard.runs.cancel(run)
+    with pytest.raises(InvalidInput, match="Did you mean 'amount'"):
+        yard.runs.retry(run, {"amout": "5"})
+    yard.runs.retry(run, {"amount": "5"})
+    assert counts(submit("X1,5.00", "X2,5", target="idle")) == (1, 1)

@@ -176,6 +176,12 @@ def test_values_are_read_as_they_were_meant(read, name, cells, options, expected
         ("text,amount\na,1\nb,2\nTotal,4", "row 4 looks like a total"),
         ("text,amount\na,1\nb,2\n,3", "row 4 looks like a total"),
         ("text,amount\na,1\nSubtotal,1\nb,2", "row 3 looks like a total"),
+        ("text,amount,day\na,1,2027-01-31\nb,2,2027-01-31\nTotal,3,2027-01-31", "row 4 looks like"),
+        ("amount,text\n1,a\n2,b\n3,Total\n4,c", "row 4 looks like a total"),
+        ("text,amount\na,1\nb,1\nTotal Energies SE,2", "row 4 looks like a total"),
+        ("text,amount\na,1\nAmount,Text\n2,b", "row 3 is a second header"),
+        ("text,amount\na,1\ntext,amount,day\nb,2,2027-01-31", "row 3 is a second header"),
+        ("day\n01.02.2027\n1/31/2027", "add one of them"),
         ("text\ncafé".encode("cp1252"), "line 2 is not utf-8 text.*--encoding"),
         ("text,amount\na,1\n\nPrinted by Ana,", "row 4 looks like a footnote"),
         ("text\n", "no rows"),
@@ -283,3 +289,13 @@ def test_json_keeps_its_types(read):
 def test_a_damaged_file_is_refused(read, name, content, message):
     with pytest.raises(InvalidInput, match=message):
         read(content, name=name)
+
+
+@pytest.mark.parametrize(
+    ("code", "text"), [("00000;@", "00017"), ("00000_ ", "00017"), ('"INV-"0000', "INV-0017")]
+)
+def test_a_format_that_pads_a_number_is_kept(read, code, text):
+    def pad(sheet):
+        sheet["A2"].number_format = code
+
+    assert inputs(read(workbook(pad, a=[["text"], [17]]), name="a.xlsx")) == [{"text": text}]

@@ -26,12 +26,16 @@ class Health:
         for attempt in ended:
             assert attempt.result
             outcome, _, code, message, _ = attempt.result
-            if code in _FAULTS:
+            if (
+                code in _FAULTS and outcome != "refused"
+            ):  # Inputs that do not fit say nothing of it.
                 self._unreported[attempt.machine].append(Verdict(attempt.name, message or code))
                 self._ailing[attempt.machine] = {None}
             elif news := self._ailing.get(attempt.machine):
                 # A business refusal shows that the machine works.
-                worked = outcome == "succeeded" or (outcome == "refused" and code != SIGNED_OUT)
+                worked = outcome == "succeeded" or (
+                    outcome == "refused" and code not in (SIGNED_OUT, *_FAULTS)
+                )
                 if worked and news & {None, attempt.name}:
                     self._unreported[attempt.machine].append(Verdict(attempt.name, None))
 

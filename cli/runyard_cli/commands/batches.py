@@ -1,5 +1,6 @@
 """`runyard batch`."""
 
+import shlex
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -61,14 +62,17 @@ def retry(
 ) -> None:
     """Follow each of a batch's failed runs with a new one."""
     batches = client().batches
-    failed = batches.get(name).failed
     new = batches.retry(name, include_unknown=include_unknown, include_canceled=include_canceled)
     if json:
         return show(new, json)
     print(f"Retried {len(new):,}.")
-    if failed > len(new):
+    retried, failed = (
+        {run.id for run in new},
+        client().runs.list(batch=name, state="failed", limit=2**31 - 1),
+    )
+    if left_out := sum(not (run.retried_as or run.id in retried) for run in failed):
         print(
-            f"Left out {failed - len(new):,} that may have done their work. Check them in the "
+            f"Left out {left_out:,} that may have done their work. Check them in the "
             "target system, and retry those that have not with --include-unknown."
         )
     return None
@@ -77,5 +81,6 @@ def retry(
 def _show_end(batch: "Batch", as_json: bool) -> None:
     show(batch, as_json)
     if others := batch.total - batch.succeeded:
-        report(f"{others:,} of {batch.total:,} did not succeed. See `runyard run list --batch`.")
+        listing = f"runyard run list --batch {shlex.quote(batch.name)}"
+        report(f"{others:,} of {batch.total:,} did not succeed. See `{listing}`.")
         raise typer.Exit(1)

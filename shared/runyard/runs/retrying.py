@@ -1,7 +1,9 @@
 """Retrying by hand: a new run takes the place, and the key, of one that did not succeed."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
@@ -13,14 +15,15 @@ from sqlalchemy import Connection, Text, bindparam, cast, func, insert, select, 
 from runyard.access.grants import SYSTEM
 from runyard.access.policy import Condition, Policy
 from runyard.caller import Caller
-from runyard.errors import InvalidState
+from runyard.errors import InvalidInput, InvalidState, NotFound, missing
+from runyard.flows.catalog import FlowInfo, Flows
 from runyard.jobs.requests import next_depth
 from runyard.queues.entries import among
 from runyard.queues.queue import sync_queues
 from runyard.runs.models import Run, State
 from runyard.runs.submit import submit
 from runyard.stores.connect import Stores
-from runyard.stores.tables import run, run_event
+from runyard.stores.tables import SYSTEM_USER, run, run_event
 from runyard.values import to_json_object
 
 # Their work may have been done.
@@ -50,7 +53,7 @@ def retry(
     ]
     if not include_unknown:
         wanted.append(func.coalesce(run.c.error_code, "").not_in(UNKNOWN_OUTCOMES))
-    grants = policy.grants
+    grants, flows = policy.grants, cache(Flows(stores, Caller(SYSTEM_USER)).get)
     columns = select(
         *run.c[_COPIED], *run.c["id", "owner", "asked_timeout"], cast(run.c.inputs, Text)
     )
@@ -62,10 +65,15 @@ def retry(
         for owner, rows in groupby(old, attrgetter("owner")):
             # The owner stays, since keys are theirs. The right to submit is the caller's.
             as_owner = replace(caller, user=owner, grants=SYSTEM if grants.admin else grants)
-            requests = [_request(row, inputs) for row in rows]
+            requests = [_request(row, flows, inputs) for row in rows]
             new += submit(stores, as_owner, requests, connection, bulk=False)
         if new:
             _link(connection, policy, {it.id: its.id for it, its in zip(old, new, strict=True)})
+        if new and inputs is not None:  # Work lists look for these, by the key.
+            entries = [{"run_id": it.id, "detail": it.key or ""} for it in new]
+            connection.execute(
+                insert(run_event).values(event="corrected", actor=policy.user), entries
+            )
     sync_queues(stores, new)
     return [its.model_copy(update={"retry_of": it.id}) for it, its in zip(old, new, strict=True)]
 
@@ -86,11 +94,21 @@ def refusal(found: Run) -> InvalidState:
     return InvalidState(f"Run {found.id} cannot be retried: {why}.")
 
 
-def _request(row: Any, corrections: Mapping[str, Any] | None) -> dict[str, Any]:
+def _request(
+    row: Any, flows: Callable[[str, str], FlowInfo], corrections: Mapping[str, Any] | None
+) -> dict[str, Any]:
     inputs = row.inputs
     if corrections is not None:
-        corrected = orjson.loads(inputs) | orjson.loads(to_json_object("inputs", corrections))
-        inputs = to_json_object("inputs", corrected)
+        kept, given = orjson.loads(inputs), orjson.loads(to_json_object("inputs", corrections))
+        schema = None
+        with suppress(NotFound):
+            schema = flows(row.flow, row.target).inputs_schema
+        if schema and not schema.get("additionalProperties"):
+            known = schema.get("properties", {})
+            for name in given.keys() - known.keys():
+                raise InvalidInput(f"inputs: {missing('input', name, known, 'Leave it out.')}")
+            kept = {name: value for name, value in kept.items() if name in known}
+        inputs = to_json_object("inputs", kept | given)
     copied = {name: getattr(row, name) for name in _COPIED}
     return copied | {
         "inputs": orjson.Fragment(inputs),

@@ -77,13 +77,23 @@ class Host:
                 mark, owner, number, _ = folder.name.removeprefix(self._prefix).split(".")
                 if posix.is_mine(folder) and has_ended(mark.replace("_", ":")):
                     orphan = Attempt(str(UUID(owner)), int(number), "", "", "")
-                    orphan.folder, masking.by_flow[""] = folder, Mask(self._vault.everything())
+                    orphan.folder, masking.by_flow[""] = (
+                        folder,
+                        Mask(self._vault.everything(), for_data=True),
+                    )
                     self.collect(orphan)
 
     def _save(self, attempt: Attempt, name: str, content: bytes) -> None:
-        mask = masking.by_flow[attempt.name]
-        name, content = escaped(mask.text(name), MAX_NAME), mask.data(content)
-        attachments.save(self._stores.postgres, UUID(attempt.id), attempt.number, name, content)
+        file = masked_file(attempt, name, content)
+        attachments.save(self._stores.postgres, UUID(attempt.id), attempt.number, *file)
+
+
+def masked_file(attempt: Attempt, name: str, content: bytes) -> tuple[str, bytes]:
+    mask = masking.by_flow[attempt.name]
+    name, masked = escaped(mask.text(name), MAX_NAME), mask.file(content)
+    if masked != content:
+        attempt.write(f"[A secret was masked in {name}]\n".encode())
+    return name, masked
 
 
 def _files(attempt: Attempt, folder: Path) -> Iterator[tuple[str, bytes]]:

@@ -9,7 +9,7 @@ import orjson
 from runyard.flows.flow import Flow
 from runyard.runs.models import Run
 from runyard.runs.requests import Request
-from runyard.slots.attempt import Attempt, Result
+from runyard.slots.attempt import TIMED_OUT, Attempt, Result, failure
 from runyard.stores.tables import SYSTEM_USER
 from runyard.testing.results import RunResult
 from runyard.testing.worker import MemoryHost, execute
@@ -38,7 +38,11 @@ class MemoryRun:
             )
             started_on = world.now
             result = execute(flow, attempt, self._host, lambda _: {"client": world.client})
-            world.now += takes
+            if timeout and takes.total_seconds() > timeout:
+                attempt.stop_reason = TIMED_OUT
+                attempt.finish(failure(""))
+                result = attempt.result or result
+            world.now += min(takes, timedelta(seconds=timeout)) if timeout else takes
             if number > flow.retries or not _is_retried(flow, result):
                 break
             world.back_off(number - 1)

@@ -2,7 +2,6 @@
 
 import sys
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import copy_context
@@ -19,13 +18,12 @@ from runyard.flows.flow import Flow
 from runyard.flows.function import FunctionFlow
 from runyard.slots import masking
 from runyard.slots.attempt import LOST, TIMED_OUT, Attempt, Result
-from runyard.slots.host import Host
-from runyard.slots.masking import Mask
+from runyard.slots.host import Host, masked_file
 from runyard.slots.output import current_attempt, route_standard_streams
 from runyard.slots.vault import PREFIX, Vault, variable_for
 from runyard.stores import logs
 from runyard.stores.postgres import Postgres
-from runyard.values import MAX_NAME, checked, escaped
+from runyard.values import checked
 
 Equip = Callable[[Any], dict[str, Any]]
 _WATCH_SECONDS = 0.02
@@ -80,8 +78,7 @@ class MemoryHost(Host):
         return logs.read(store, UUID(int=0), len(self.attempts))
 
     def _save(self, attempt: Attempt, name: str, content: bytes) -> None:
-        mask = masking.by_flow[attempt.name]
-        self.attachments[escaped(mask.text(name), MAX_NAME)] = mask.data(content)
+        self.attachments.update([masked_file(attempt, name, content)])
 
 
 def execute(flow: Flow, attempt: Attempt, host: MemoryHost, equip: Equip) -> Result:
@@ -139,7 +136,7 @@ def _as_a_worker() -> Iterator[None]:
 def _own_masks() -> Iterator[None]:
     """One test's secret must not be masked in the next."""
     masks = masking.everything, masking.by_flow
-    masking.everything, masking.by_flow = Mask(), defaultdict(Mask)
+    masking.everything, masking.by_flow = masking.new_masks()
     try:
         yield
     finally:

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from difflib import get_close_matches
 from string import ascii_uppercase
 
-from runyard.errors import InvalidInput
+from runyard.errors import InvalidInput, missing
 from runyard.worklists.cells import Cell, Row, Table, filled, folded, refuse, shown
 from runyard.worklists.models import Reading
 from runyard.worklists.schema import Schema
@@ -43,7 +43,8 @@ class Columns:
         known = [self.known_in(row) for row in top]
         # Where any name will do, a cell that happens to say `priority` proves nothing.
         if any(known) and (self._inputs or not self._takes_any):
-            return known.index(max(known))
+            best = known.index(max(known))
+            return next((index for index in range(best) if self._is_header(top[index])), best)
         return next((index for index, row in enumerate(top) if len(filled(row.cells)) > 1), 0)
 
     def fit(self, rows: list[Row]) -> bool:
@@ -57,8 +58,24 @@ class Columns:
         header = rows[index]
         notes = [f"The header is row {header.number}. What is above it was left out."] * (index > 0)
         # Lists that were pasted together, or printed in pages, repeat their header.
-        body = [row for row in rows[index + 1 :] if row.cells != header.cells]
+        names, body = [folded(cell) for cell in filled(header.cells)], []
+        starts = {*names, *self._meanings, *self._renamed}
+        for row in rows[index + 1 :]:
+            first = row.cells[0] or next(iter(filled(row.cells)))
+            if type(first) is str and folded(first) in starts:
+                if [folded(cell) for cell in filled(row.cells)] == names:
+                    continue
+                if self._is_header(row):
+                    raise InvalidInput(
+                        f"row {row.number} is a second header, unlike that in row {header.number}. "
+                        "Submit the two lists apart."
+                    )
+            body.append(row)
         return Table(header, body, notes)
+
+    def _is_header(self, row: Row) -> bool:
+        named = [cell for cell in filled(row.cells) if folded(cell) not in self._ignored]
+        return 1 < len(named) == self.known_in(row)
 
     def places(self, table: Table) -> dict[str, int]:
         """Where each input and field is. No column is dropped unasked: it may be a misspelling."""
@@ -97,6 +114,8 @@ class Columns:
         return places
 
     def _unknown(self, label: str) -> str:
+        if renamed := self._renamed.get(folded(label)):
+            return f"--column: {missing('input', renamed, self._inputs, 'See the flow.')}"
         near = get_close_matches(folded(label), self._meanings, n=1)
         guess = self._meanings[near[0]] if near else "INPUT"
         return (

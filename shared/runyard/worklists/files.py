@@ -76,8 +76,9 @@ def _records(text: str, delimiter: str, strict: bool) -> Iterator[Row]:
             if any(cells := [trimmed(cell) for cell in record]):
                 yield Row(number, cells)
     except (csv.Error, ValueError) as error:
+        large = ", or if a cell is really that large, use .jsonl" * ("field limit" in str(error))
         raise InvalidInput(
-            f"row {number + 1} is not valid CSV ({error}). Look for a stray double quote."
+            f"row {number + 1} is not valid CSV ({error}). Look for a stray double quote{large}."
         ) from None
 
 

@@ -1,15 +1,18 @@
 """Gives each row a key, and finds the rows that were submitted before.
 
 A row with no key of its own is known by its typed inputs, and by how many rows with those inputs
-came before it. Nothing else counts, so that no other edit to a list can run a row twice.
+came before it. Nothing else counts, so that no other edit to a list can run a row twice. Text that
+a spreadsheet would take for a number or a date counts as that, since saving may respell it.
 Changing how `fingerprint` spells a value would run every list that was ever submitted again.
 """
 
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import lru_cache
 from hashlib import blake2b
 from typing import Any
 
@@ -18,15 +21,34 @@ from sqlalchemy import ColumnElement, Uuid, any_, func, literal, select
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from runyard.stores.postgres import Postgres
-from runyard.stores.tables import run
+from runyard.stores.tables import run, run_event
 from runyard.worklists.cells import Amount, Moment, refuse, shown
-from runyard.worklists.numbers import shortest
+from runyard.worklists.dates import date_readings
+from runyard.worklists.numbers import number_readings, shortest
 from runyard.worklists.rows import Item
 
+_NUMERIC = re.compile(r"[-+($£¥€ ]*\d")
 
-def fingerprint(inputs: dict[str, Any]) -> str:
-    spelled = orjson.dumps(_spelled(inputs), option=orjson.OPT_SORT_KEYS)
-    return blake2b(spelled, digest_size=16).hexdigest()
+
+def fingerprint(inputs: dict[str, Any], exact: bool = False) -> str:
+    spelled = _spelled(inputs)
+    if not exact:
+        spelled |= {name: _respelled(spelled[name]) for name in inputs if type(inputs[name]) is str}
+    return blake2b(orjson.dumps(spelled, option=orjson.OPT_SORT_KEYS), digest_size=16).hexdigest()
+
+
+@lru_cache(maxsize=4096)
+def _respelled(text: str) -> str:
+    if not _NUMERIC.match(text):
+        return text
+    if numbers := number_readings(text):
+        return shortest(numbers.get(".", numbers.get(",", text)))
+    days = date_readings(text)
+    if len(set(days.values())) == 1 or ("." in text and "dmy" in days):
+        with suppress(OverflowError):
+            day = days.get("dmy") or days.popitem()[1]
+            return (day.astimezone(UTC) if day.tzinfo else day).isoformat()
+    return text
 
 
 def _spelled(value: Any) -> Any:
@@ -71,12 +93,29 @@ def keyed(owner: str, flow: str, keys: list[str]) -> ColumnElement[bool]:
 
 def earlier_runs(postgres: Postgres, owner: str, flow: str, items: list[Item]) -> dict[str, Any]:
     """The runs that hold these rows' keys, by key."""
+    _follow_corrections(postgres, owner, flow, items)
     columns = (run.c[name] for name in ("key", "batch", "target", "account", "inputs", "retry_of"))
     held = keyed(owner, flow, [item.request["key"] for item in items])
     earlier = {row.key: row for row in postgres.rows(select(*columns).where(held))}
     if earlier:
         _pair_twins(items, earlier)
     return earlier
+
+
+def _follow_corrections(postgres: Postgres, owner: str, flow: str, items: list[Item]) -> None:
+    """A row that was mended as a retry has corrected its run is that run's row still."""
+    corrected = select(run.c.inputs, run_event.c.detail).join_from(run_event, run)
+    mine = (run_event.c.event == "corrected", run.c.owner == owner, run.c.flow == flow)
+    first_keys = defaultdict(list)
+    for inputs, key in postgres.rows(corrected.where(*mine, run_event.c.detail.startswith("row:"))):
+        first_keys[f"row:{fingerprint(inputs)}"].append(key)
+    taken = {item.request["key"] for item in items} if first_keys else set()
+    for item in reversed(items) if first_keys else ():
+        content = item.request["key"].rpartition(":")[0]
+        for key in (it for it in first_keys.get(content, ()) if it not in taken):
+            item.request["key"] = key
+            taken.add(key)
+            break
 
 
 def _pair_twins(items: list[Item], earlier: dict[str, Any]) -> None:
@@ -107,7 +146,8 @@ def refuse_changed(postgres: Postgres, items: list[Item], earlier: dict[str, Any
     suspects = [
         (item, earlier[key])
         for item in items
-        if (key := item.request["key"]) in earlier and item.has_own_key
+        if (key := item.request["key"]) in earlier
+        and (item.has_own_key or not earlier[key].retry_of)
     ]
     changed = []
     while suspects := [pair for pair in suspects if not _same(pair[0].inputs, pair[1].inputs)]:
@@ -121,13 +161,18 @@ def refuse_changed(postgres: Postgres, items: list[Item], earlier: dict[str, Any
         [
             f"row {item.row}, key: {shown(item.request['key'])} was used with other inputs. "
             "Correct its run with a retry, or give the row a new key"
+            if item.has_own_key
+            else f"row {item.row} was submitted before, with a number or a date written another "
+            "way. Delete the row, or if it is other work, submit it by itself with --again"
             for item in changed
         ]
     )
 
 
 def _same(typed: dict[str, Any], stored: dict[str, Any]) -> bool:
-    return fingerprint(typed) == fingerprint(_typed_like(typed, stored))
+    return typed == stored or fingerprint(typed, True) == fingerprint(
+        _typed_like(typed, stored), True
+    )
 
 
 def _typed_like(typed: Any, stored: Any) -> Any:

@@ -56,7 +56,7 @@ class Spelling:
         if len(values := set(readings.values())) == 1:
             return values.pop()
         # No country writes the month first with dots.
-        if len(orders := self._orders or ({"dmy"} if _DOTTED.match(text) else set())) == 1:
+        if len(orders := self._orders | ({"dmy"} if _DOTTED.match(text) else set())) == 1:
             return readings[min(orders)]
         raise BadValue(
             f"is {readings['dmy'].date()} with --dates dmy and {readings['mdy'].date()} "

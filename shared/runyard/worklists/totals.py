@@ -2,6 +2,7 @@
 
 import re
 from decimal import Decimal
+from itertools import islice
 
 from runyard.errors import InvalidInput
 from runyard.worklists.cells import Cell, Row, Table, filled
@@ -12,6 +13,8 @@ _LABEL = re.compile(
     r"|summe|summa|suma|somme|gesamt(?:summe|betrag|ergebnis)?|ergebnis)\b",
     re.IGNORECASE,
 )
+_ONLY_LABEL = re.compile(rf"\W*(?:grand )?{_LABEL.pattern}\W*", re.IGNORECASE)
+_MOST_CANDIDATES = 5
 _CENT = Decimal("0.005")
 
 
@@ -28,14 +31,40 @@ def without_totals(table: Table) -> Table:
         label = _label(row)
         if label and (label["partial"] or size < widest):
             raise _doubt(row)
+    _refuse_sums_with_text(rows)
     _refuse_footnote(rows, sizes)
-    if labelled and (sparse or len(body) > 1) and _adds_up(body, last):
+    # A vendor may be called Total Energies, but would fill its row.
+    plain = labelled and (sparse or (len(body) > 1 and _ONLY_LABEL.fullmatch(labelled.string)))
+    if plain and _adds_up(body, last):
         note = f"Row {last.number} holds totals, and was left out."
         return table._replace(rows=body, notes=[*table.notes, note])
     only_numbers = all(map(_values, filled(last.cells)))
     if labelled or (sparse and only_numbers and len(body) > 1 and _adds_up(body, last)):
         raise _doubt(last)
     return table
+
+
+def _refuse_sums_with_text(rows: list[Row]) -> None:
+    """A total with a currency or a name beside it. Only its first few candidates are added up."""
+    candidates = (
+        (index, found)
+        for index, row in enumerate(rows)
+        for cell in row.cells
+        if type(cell) is str and (found := _LABEL.search(cell)) and not _label(row)
+    )
+    for index, found in islice(candidates, _MOST_CANDIDATES):
+        row, bare = rows[index], _ONLY_LABEL.fullmatch(found.string)
+        leads = bare and (found["partial"] or (row is rows[-1] and filled(row.cells)[0] == bare[0]))
+        if leads or (index > 1 and _adds_up(rows[:index], row)):
+            raise _doubt(row)
+    last = rows[-1]
+    if (
+        not _label(last)
+        and _LABEL.search(str(last.cells))
+        and len(rows) > 2
+        and _adds_up(rows[:-1], last)
+    ):
+        raise _doubt(last)
 
 
 def _refuse_footnote(rows: list[Row], sizes: list[int]) -> None:

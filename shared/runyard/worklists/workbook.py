@@ -22,6 +22,11 @@ _STYLE = re.compile(rb'\bs="(\d+)"')
 _FORMULA_ONLY = re.compile(
     rb"<(?:\w+:)?f\b[^>]*(?:/>|>[^<]*</(?:\w+:)?f>)(?:<(?:\w+:)?v ?/>|<v></v>)?</(?:\w+:)?c>"
 )
+_DIGIT = "\0"
+_FORMAT_PART = re.compile(
+    r'(?P<zero>0)|"(?P<quoted>[^"]*)"|\\(?P<escaped>.)|(?P<plain>[ ()/-])|[_*].|\[[^]]*]'
+    r"|(?P<end>;)|(?P<other>.)"
+)
 _NOT_CALCULATED = Unreadable(
     "its formula has no result. Open the file in a spreadsheet and save it"
 )
@@ -105,14 +110,28 @@ def _zero_masks(archive: ZipFile) -> dict[bytes, str]:
         return {}
     styles = fromstring(archive.read("xl/styles.xml"))
     codes = {
-        it.get("numFmtId"): re.sub(r'[\\"]', "", it.get("formatCode", ""))
+        it.get("numFmtId"): _template(it.get("formatCode", ""))
         for it in styles.iterfind("{*}numFmts/{*}numFmt")
     }
     return {
         b"%d" % index: code
         for index, style in enumerate(styles.iterfind("{*}cellXfs/{*}xf"))
-        if re.fullmatch("0[0 -]*0", code := codes.get(style.get("numFmtId"), ""))
+        if (code := codes.get(style.get("numFmtId"), "")).count(_DIGIT) > 1
     }
+
+
+def _template(code: str) -> str:
+    """A format for whole numbers, with `_DIGIT` for each 0. Empty for any other format."""
+    parts = []
+    for found in _FORMAT_PART.finditer(code):
+        if found["end"]:
+            break
+        if found["other"]:
+            return ""
+        parts.append(
+            _DIGIT if found["zero"] else found["quoted"] or found["escaped"] or found["plain"] or ""
+        )
+    return "".join(parts).strip()
 
 
 def _check_extent(name: str, xml: bytes) -> None:
@@ -142,9 +161,11 @@ def _restore(grid: list[list[Cell]], xml: bytes, masks: dict[bytes, str]) -> Non
 
 
 def _padded(cell: Cell, mask: str) -> Cell:
-    if not isinstance(cell, Decimal) or not str(cell).isdigit() or len(str(cell)) > mask.count("0"):
+    places = mask.count(_DIGIT)
+    if not isinstance(cell, Decimal) or not str(cell).isdigit() or len(str(cell)) > places:
         return cell
-    return mask.replace("0", "{}").format(*str(cell).zfill(mask.count("0")))
+    digits = iter(str(cell).zfill(places))
+    return re.sub(_DIGIT, lambda _: next(digits), mask)
 
 
 def _column_number(letters: bytes) -> int:
