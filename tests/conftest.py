@@ -4,18 +4,26 @@ import os
 
 import pytest
 
-from runyard_cli.embedded.stack import running_stack
 from support.commands import Terminal
 from support.gate import Gate
 from support.site import Site
+from support.stores import chosen_stack, embedded_stack
 
 for name in [name for name in os.environ if name.startswith(("RUNYARD_", "CELERY_", "FLOWER_"))]:
-    del os.environ[name]
+    if not name.startswith("RUNYARD_TEST_"):
+        del os.environ[name]
 
 
 @pytest.fixture(scope="session")
 def stack(tmp_path_factory):
-    with running_stack(tmp_path_factory.mktemp("stack")) as stack:
+    with chosen_stack(tmp_path_factory.mktemp("stack")) as stack:
+        yield stack
+
+
+@pytest.fixture
+def own_stack(tmp_path):
+    """Stores that the test may stop and start, whichever ones the other tests share."""
+    with embedded_stack(tmp_path / "stack") as stack:
         yield stack
 
 

@@ -15,6 +15,7 @@ from runyard.processes.tree import ProcessTree
 from runyard_cli.embedded.stack import free_port
 from support.gate import Gate
 from support.site import Site
+from support.stores import skip_outside_ci
 from support.waiting import until
 
 PROGRAM = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
@@ -35,8 +36,8 @@ server_round_robin = 1
 
 @pytest.fixture
 def pooled_urls(stack):
-    if not PROGRAM and not os.environ.get("CI"):
-        pytest.skip("PgBouncer is not installed")
+    if not PROGRAM:
+        skip_outside_ci("PgBouncer is not installed")
     port, direct = free_port(), urlsplit(stack.postgres.url)
     url = stack.postgres.url.replace(f":{direct.port}/", f":{port}/")
     with TemporaryDirectory() as name:
@@ -59,12 +60,14 @@ def pooled_urls(stack):
 
 def test_work_flows_through_a_pooler(pooled_urls, tmp_path):
     with Site(pooled_urls, tmp_path) as site:
-        services = [site.scheduler(), site.agent("m1", "--slots=4")]
+        services = [site.job_worker(), site.agent("m1", "--slots=4")]
         held, retried = Gate(site).submit(), site.submit("flaky", {"failures": 1})
         runs = [site.submit("chatty", {"word": "hi"}) for _ in range(50)]
+        jobs = [site.yard.jobs.enqueue("echo", dependency_token="t") for _ in range(10)]
         site.yard.runs.cancel(held)
 
         assert {site.wait(run).state for run in [*runs, retried]} == {"succeeded"}
+        assert {site.wait_job(job).status_code for job in jobs} == {30}
         assert site.wait(held).state == "canceled"
         assert "hi on stdout" in site.yard.runs.logs(runs[-1])
         assert not [service.output for service in services if "Cannot use" in service.output]

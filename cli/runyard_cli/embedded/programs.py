@@ -31,15 +31,15 @@ def postgres_folder(major: int | None) -> Path:
         if suits and program.with_name("initdb").exists():
             return program.parent
     if major:
-        return _fetch(f"postgresql-{major}", f"postgresql {major}.*")
-    return _fetch("postgresql", f"postgresql >={_OLDEST_POSTGRES}")
+        return fetch(f"postgresql-{major}", f"postgresql {major}.*")
+    return fetch("postgresql", f"postgresql >={_OLDEST_POSTGRES}")
 
 
 def redis_program() -> Path:
     for program in _on_path("redis-server"):
         if _major(program) >= _OLDEST_REDIS:
             return program
-    return _fetch("redis-server", f"redis-server >={_OLDEST_REDIS}") / "redis-server"
+    return fetch("redis-server", f"redis-server >={_OLDEST_REDIS}") / "redis-server"
 
 
 def _on_path(name: str) -> list[Path]:
@@ -64,7 +64,8 @@ def _cache() -> Path:
     return folder("runyard")
 
 
-def _fetch(name: str, wanted: str) -> Path:
+def fetch(name: str, wanted: str) -> Path:
+    """The folder of a conda-forge package's programs, which the cache keeps under `name`."""
     prefix, mask = _cache() / name, os.umask(0o022)
     try:
         if not (prefix / "fetched").exists():
