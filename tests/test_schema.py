@@ -1,15 +1,19 @@
 """Migrations, and what a process does with a schema that is not the one it needs."""
 
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 from uuid import uuid4
 
 import pytest
 from alembic import command
+from alembic.config import Config
 from sqlalchemy import select
 
-from runyard import Unavailable
+from deployment.later import STORES, has_the_later_functions, migrate_as_a_later_release
+from runyard import InvalidState, Unavailable
+from runyard.slots.attempt import Result
 from runyard.stores import access_tables, job_tables, tables
 from runyard.stores.migrate import migrate
+from support.waiting import until
 
 CATALOG = """
     SELECT 'column', c.relname, concat_ws(' ', a.attname, a.attnum,
@@ -21,7 +25,7 @@ CATALOG = """
     UNION ALL
     SELECT 'constraint', c.relname, concat_ws(' ', k.conname, pg_get_constraintdef(k.oid))
     FROM pg_constraint k JOIN pg_class c ON c.oid = k.conrelid
-    WHERE k.connamespace = '{0}'::regnamespace
+    WHERE k.connamespace = '{0}'::regnamespace AND k.contype <> 'n' -- Postgres 18 names NOT NULL.
     UNION ALL
     SELECT 'index', tablename, indexdef FROM pg_indexes WHERE schemaname = '{0}'
 """
@@ -62,13 +66,16 @@ def test_migrating_again_or_at_once_keeps_the_data(site, yard):
     assert site.client(namespace=fresh).runs.list() == []
 
 
-def test_runs_and_logs_of_the_first_revision_survive_the_upgrade(site, monkeypatch):
+def test_runs_and_logs_of_the_first_revision_survive_the_upgrade(site):
     old = site.settings.model_copy(update={"namespace": f"old{site.settings.namespace}"})
-    with monkeypatch.context() as patched:
-        upgrade = command.upgrade
-        patched.setattr(command, "upgrade", lambda config, _: upgrade(config, "0001"))
-        patched.setattr(Path, "glob", lambda *_: [])
-        migrate(old)
+    with site.stores.postgres.transaction() as connection:
+        connection.exec_driver_sql(f"CREATE SCHEMA {old.namespace}")
+        connection.exec_driver_sql(f"SET LOCAL search_path = {old.namespace}")
+        config = Config(attributes={"connection": connection, "namespace": old.namespace})
+        config.set_main_option("script_location", str(STORES / "migrations"))
+        command.upgrade(config, "0001")
+    with pytest.raises(Unavailable, match=r"at revision 0001.*Run `runyard migrate`"):
+        site.client(namespace=old.namespace).groups.list()
     run_id = uuid4()
     site.sql(f"""
         INSERT INTO {old.namespace}.run (id, enqueued_on, waiting_since, flow, target, mode,
@@ -81,11 +88,66 @@ def test_runs_and_logs_of_the_first_revision_survive_the_upgrade(site, monkeypat
     assert (runs.get(run_id).priority, runs.logs(run_id)) == ("high", "kept")
 
 
-def test_another_revision_is_refused_with_the_next_step(site):
+def test_a_missing_schema_is_refused_with_the_next_step(site):
     with pytest.raises(Unavailable, match="Run `runyard migrate`"):
         site.client(namespace="absent").groups.list()
-    site.sql("UPDATE alembic_version SET version_num = '9999'")
+
+
+def test_a_newer_schema_that_only_adds_is_used_and_left_as_it_is(site, yard):
+    machine, worker = site.puppet(), site.job_puppet()
+
+    def work(client):
+        run = client.runs.submit("simulate", target="g", key=uuid4().hex)
+        job = client.jobs.enqueue("work", dependency_token="t", key=uuid4().hex)
+        machine.turn()
+        machine.finish(run, Result("failed", code="FlowError", message="no"))
+        worker.work_off()
+        assert client.runs.submit("simulate", target="g", key=run.key).state == "failed"
+        assert client.jobs.enqueue("work", dependency_token="t", key=job.key).status_code == 30
+        assert all([client.groups.list(), client.machines.list(), client.access.users()])
+
+    work(yard)
+    migrate_as_a_later_release(site, only_adds=True)
+    work(yard)  # On connections that have the plans of before.
+    work(site.client())
+    migrate(site.settings)
+    assert has_the_later_functions(site)
+
+
+def test_an_older_release_does_not_put_its_functions_back(site):
+    migrate_as_a_later_release(site)
+    migrate(site.settings)
+    assert has_the_later_functions(site)
+
+
+def test_a_newer_schema_that_changes_more_needs_a_stop_and_is_then_refused(site):
+    machine = site.puppet()
+    site.sql("UPDATE worker SET renewed_on = now() + '1 hour'")
+    with pytest.raises(InvalidState, match="stop every agent"):
+        migrate_as_a_later_release(site, only_adds=False)
+    machine.source.leave()
+    migrate_as_a_later_release(site, only_adds=False)
+
     with pytest.raises(Unavailable, match="Upgrade"):
         site.client().groups.list()
     with pytest.raises(Unavailable, match="Upgrade"):
         migrate(site.settings)
+
+
+def test_a_migration_that_waits_for_a_table_lets_work_pass(site, yard, monkeypatch):
+    yard.groups.create("g")
+    waiting = "SELECT 1 FROM pg_locks WHERE relation = 'run'::regclass AND NOT granted"
+    with ThreadPoolExecutor() as threads:
+        with site.stores.postgres.transaction(patient=True) as open_transaction:
+            site.submit(transaction=open_transaction)
+            migration = threads.submit(migrate, site.settings)
+            until(lambda: site.sql(waiting))
+            site.submit()
+            assert not migration.done()
+        migration.result()
+
+    monkeypatch.setattr("runyard.stores.migrate._TRIES", 1)
+    with site.stores.postgres.transaction() as open_transaction:
+        site.submit(transaction=open_transaction)
+        with pytest.raises(Unavailable, match="nothing was changed"):
+            migrate(site.settings)

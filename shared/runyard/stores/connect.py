@@ -5,7 +5,7 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import column, select, table
+from sqlalchemy import Connection, column, select, table
 
 from runyard.errors import Unavailable
 from runyard.settings import Settings
@@ -13,7 +13,7 @@ from runyard.stores import tables
 from runyard.stores.postgres import Postgres
 from runyard.stores.redis import Redis
 
-REVISION = "0004"
+REVISION = "0005"
 
 
 @dataclass
@@ -76,12 +76,26 @@ class Stores:
             return self._opened[pid]
 
 
+def revision_of(connection: Connection, namespace: str) -> str:
+    versions = table("alembic_version", column("version_num"), schema=namespace)
+    return str(connection.scalar(select(versions.c.version_num)))
+
+
+def require_usable(connection: Connection, found: str) -> None:
+    """This code works with its own revision, and with a later one that has only added to that."""
+    if found < REVISION:
+        step = "Run `runyard migrate`."
+    elif found > REVISION and not connection.scalar(
+        select(tables.installation.c.oldest_revision <= REVISION)
+    ):
+        step = "Upgrade Runyard."
+    else:
+        return
+    raise Unavailable(f"The schema is at revision {found}, but {REVISION} is needed. {step}")
+
+
 def _installation(postgres: Postgres) -> str:
-    """The installation's id, provided that its schema is the one this code works with."""
-    versions = table("alembic_version", column("version_num"), schema=postgres.namespace)
-    revision = select(versions.c.version_num).scalar_subquery()
-    [(installation, found)] = postgres.rows(select(tables.installation.c.id, revision))
-    if found != REVISION:
-        step = "Run `runyard migrate`." if found < REVISION else "Upgrade Runyard."
-        raise Unavailable(f"The schema is at revision {found}, but {REVISION} is needed. {step}")
-    return str(installation)
+    """The installation's id, provided that this code works with its schema."""
+    with postgres.connect() as connection:
+        require_usable(connection, revision_of(connection, postgres.namespace))
+        return str(connection.scalar(select(tables.installation.c.id)))

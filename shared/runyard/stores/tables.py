@@ -47,7 +47,15 @@ installation = Table(
     # Schedulers have seen Postgres without a break from `watched_since` to `watched_on`.
     required("watched_since", Time, "now()"),
     required("watched_on", Time, "now()"),
+    # Both are written by `migrate`: the oldest revision whose code still works with this schema,
+    # and the release of Runyard whose SQL functions it has.
+    Column("oldest_revision", Text),
+    Column("release", Text),
 )
+
+# While it has a row, no job starts. Each job turn reads it, so it is apart from `installation`,
+# which schedulers rewrite all the time.
+job_hold = Table("job_hold", metadata, required("since", Time, "now()", primary_key=True))
 
 # One row for each life of an agent or a scheduler.
 worker = Table(
