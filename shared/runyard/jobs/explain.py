@@ -13,7 +13,7 @@ from runyard.jobs.codes import JobError, StateCode, StatusCode
 from runyard.jobs.endings import LOCKED
 from runyard.stores.job_tables import handler, job
 from runyard.stores.postgres import Postgres
-from runyard.stores.tables import worker
+from runyard.stores.tables import job_hold, worker
 
 
 class JobReason(StrEnum):
@@ -21,6 +21,7 @@ class JobReason(StrEnum):
     POSTPONED = "postponed"
     WAITING_FOR_CHILD = "waiting_for_child"
     PAUSED = "paused"
+    HELD = "held"
     BLOCKED = "blocked"
     NO_WORKER = "no_worker"
     CAPPED = "capped"
@@ -63,6 +64,9 @@ def _why(postgres: Postgres, row: Any) -> tuple[JobReason, str, UUID | None]:
     if row.state_code == StateCode.SUSPENDED:
         mismatch = row.error_code == JobError.REPLAY_MISMATCH and row.friendly_message
         return JobReason.PAUSED, mismatch or "It is suspended until it is resumed.", None
+    if postgres.rows(select(job_hold)):
+        advice = "An admin ends that with `runyard release-jobs`."
+        return JobReason.HELD, f"All jobs are on hold after a restore. {advice}", None
     if row.blocked:
         same = (job.c.owner_id == row.owner_id, job.c.dependency_token == row.dependency_token)
         for (head,) in postgres.rows(

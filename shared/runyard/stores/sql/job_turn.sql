@@ -53,7 +53,7 @@ BEGIN
         END IF;
     END IF;
 
-    IF may_claim AND _room > 0 THEN
+    IF may_claim AND _room > 0 AND NOT EXISTS (SELECT FROM job_hold) THEN
         IF _capped THEN
             FOR capped IN
                 SELECT * FROM json_to_recordset(_handlers) AS h(name text, cap int, floor bigint)
