@@ -13,6 +13,10 @@ from runyard.errors import InvalidInput, Unavailable
 from runyard.values import first_fault
 
 URLS_FILE = "stores.json"
+_SENTINEL_EXAMPLE = "redis+sentinel://:PASSWORD@host1:26379,host2:26379/SERVICE"
+_SENTINEL_URL = re.compile(
+    r"(rediss?)\+sentinel://([^/?#]*@)?([^/?#@,]+(?:,[^/?#@,]+)*)/([\w.-]+)(/\d*)?(\?.*)?"
+)
 
 
 class StoreUrls(BaseModel, frozen=True):
@@ -70,6 +74,10 @@ class Settings(BaseSettings):
     @field_validator("redis_url")
     @classmethod
     def _redis_url(cls, url: str | None) -> str | None:
+        if url and "sentinel" in url.partition(":")[0]:
+            for each in split_sentinels(url)[1]:
+                _checked(each, "rediss?", _SENTINEL_EXAMPLE)
+            return url
         return url and _checked(url, "rediss?|unix", "redis://:PASSWORD@host:6379/0")
 
     @field_validator("namespace")
@@ -116,7 +124,14 @@ def _checked(url: str, schemes: str, example: str) -> str:
     return url
 
 
+def split_sentinels(url: str) -> tuple[str | None, list[str]]:
+    """The service that a Sentinel URL names, and a plain URL for each host. Others have none."""
+    if not (found := _SENTINEL_URL.fullmatch(url)):
+        return None, [url]
+    scheme, login, hosts, service, database, options = found.groups("")
+    return service, [f"{scheme}://{login}{host}{database}{options}" for host in hosts.split(",")]
+
+
 def address_of(url: str) -> str:
     """Where a URL points, without its credentials."""
-    parts = urlsplit(url)
-    return parts.netloc.rpartition("@")[2] + parts.path
+    return re.split("[?#]", url.partition("://")[2])[0].rpartition("@")[2]

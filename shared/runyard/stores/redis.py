@@ -1,5 +1,6 @@
 """Redis: the connection, the loading of Lua scripts, and the translation of errors."""
 
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,22 +11,62 @@ from typing import Any
 
 import redis
 from redis.backoff import NoBackoff
+from redis.connection import parse_url
 from redis.retry import Retry
+from redis.sentinel import MasterNotFoundError, Sentinel, SentinelConnectionPool
 
 from runyard.errors import InvalidInput, Unavailable
-from runyard.settings import address_of
+from runyard.settings import address_of, split_sentinels
 
 _REPLY_SECONDS = 2.0
+_SENTINEL_REPLY_SECONDS = 1.0
 _REST_SECONDS = 1.0
+_SENTINEL_PORT = 26379
+# A Sentinel pool refuses a caller when it is full, where the plain one has it wait.
+_MOST_SENTINEL_CONNECTIONS = 1000
 _INCLUDE = "--include "
+
+
+class RedisUrl:
+    """What RUNYARD_REDIS_URL says, in redis-py's terms. It is read here for Celery too."""
+
+    def __init__(self, url: str) -> None:
+        self.service, urls = split_sentinels(url)
+        servers: list[dict[str, Any]] = [parse_url(each) for each in urls]  # type: ignore[no-untyped-call]
+        port = _SENTINEL_PORT if self.service else 6379
+        self.hosts = [(it.get("host", "localhost"), it.get("port", port)) for it in servers]
+        self.options = servers[0]
+        self.tls: dict[str, Any] = {}
+        if url.startswith("rediss"):
+            given = {name: it for name, it in self.options.items() if name.startswith("ssl_")}
+            # Spelt out, since Kombu's default is to trust any certificate.
+            self.tls = {"ssl_cert_reqs": "required", "ssl_check_hostname": True} | given
+        self.sentinel_options: dict[str, Any] = {}
+        if self.service:
+            self.sentinel_options = self.tls | {
+                "ssl": bool(self.tls),
+                "username": self.options.pop("sentinel_username", None),
+                "password": self.options.pop("sentinel_password", None),
+                "socket_timeout": _SENTINEL_REPLY_SECONDS,
+                "socket_connect_timeout": _SENTINEL_REPLY_SECONDS,
+            }
+
+    def pool(self, **defaults: Any) -> redis.ConnectionPool:
+        options = defaults | self.options | self.tls
+        if not self.service:
+            return redis.BlockingConnectionPool(**options)  # type: ignore[no-untyped-call]
+        for name in ("host", "port", "connection_class"):
+            options.pop(name, None)
+        options.setdefault("max_connections", _MOST_SENTINEL_CONNECTIONS)
+        sentinels = Sentinel(self.hosts, sentinel_kwargs=self.sentinel_options)
+        return SentinelConnectionPool(self.service, sentinels, ssl=bool(self.tls), **options)  # type: ignore[no-untyped-call]
 
 
 class Redis:
     def __init__(self, url: str) -> None:
         self.address = address_of(url)
         try:
-            self._pool = redis.BlockingConnectionPool.from_url(
-                url,
+            self._pool = RedisUrl(url).pool(
                 decode_responses=True,
                 socket_timeout=_REPLY_SECONDS,
                 socket_connect_timeout=_REPLY_SECONDS,
@@ -33,7 +74,7 @@ class Redis:
                 retry=Retry(NoBackoff(), 0),
             )
             self._pool.connection_class(**self._pool.connection_kwargs)  # Checks the URL's options.
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, redis.RedisError) as error:
             raise InvalidInput(f"RUNYARD_REDIS_URL: {error}") from None
         self.client = redis.Redis(connection_pool=self._pool)
         self._resting_until = 0.0
@@ -47,7 +88,7 @@ class Redis:
             try:
                 action(*arguments)
             except Unavailable as error:
-                if isinstance(error.__cause__, redis.TimeoutError):
+                if isinstance(error.__cause__, redis.TimeoutError | MasterNotFoundError):
                     self._resting_until = time.monotonic() + _REST_SECONDS
 
     def run(self, script: Path, key: str, *arguments: str | bytes) -> Any:
@@ -60,14 +101,18 @@ class Redis:
 
     def close(self) -> None:
         self._pool.disconnect()
+        if isinstance(self._pool, SentinelConnectionPool):
+            self._pool.sentinel_manager.close()
 
     @contextmanager
     def translating(self) -> Iterator[None]:
         try:
             yield
         except redis.RedisError as error:
+            # Each Sentinel's failure comes with its whole client, spelt out.
+            cause = re.sub(r"<redis\..*?> - \S+: ", "", str(error)).rstrip(".")
             raise Unavailable(
-                f"Cannot use Redis at {self.address}: {str(error).rstrip('.')}. "
+                f"Cannot use Redis at {self.address}: {cause}. "
                 "Check RUNYARD_REDIS_URL, or start `runyard up`."
             ) from error
 
