@@ -1,16 +1,25 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-packaging lint format bench
+.PHONY: demo test test-docker test-deployment test-packaging chaos lint format bench
 
 demo: .venv/with-product
 	$(BIN)/runyard demo
 
 test: .venv/with-dev
-	$(BIN)/pytest -n 3 --dist loadfile -m "not packaging"
+	$(BIN)/pytest -n 3 --dist loadfile -m "not deployment and not packaging"
+
+test-docker:
+	RUNYARD_TEST_DOCKER=1 $(MAKE) test
+
+test-deployment: .venv/with-dev
+	$(BIN)/pytest -n 2 -m deployment
 
 test-packaging: .venv/with-dev
 	$(BIN)/pytest -n 2 -m packaging
+
+chaos: .venv/with-dev
+	$(BIN)/python -m chaos $(ARGS)
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .
