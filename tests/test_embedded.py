@@ -57,12 +57,12 @@ def test_up_keeps_its_data_however_it_is_stopped(terminal):
     assert [run["state"] for run in runs] == ["succeeded"] * 2
 
 
-def test_the_stores_need_their_passwords(stack):
+def test_the_stores_need_their_passwords(own_stack):
     def without_password(url):
         return url.replace(urlsplit(url).password, "")
 
     with pytest.raises(psycopg.OperationalError, match="password"):
-        psycopg.connect(without_password(stack.postgres.url))
+        psycopg.connect(without_password(own_stack.postgres.url))
     with pytest.raises(redis.AuthenticationError):
-        redis.Redis.from_url(without_password(stack.redis.url)).ping()
-    assert (stack.postgres.log.parent / "stores.json").stat().st_mode & 0o077 == 0
+        redis.Redis.from_url(without_password(own_stack.redis.url)).ping()
+    assert (own_stack.postgres.log.parent / "stores.json").stat().st_mode & 0o077 == 0

@@ -19,12 +19,6 @@ from support.waiting import is_gone, until
 
 
 @pytest.fixture
-def own_stack(tmp_path):
-    with running_stack(tmp_path / "stack") as stack:
-        yield stack
-
-
-@pytest.fixture
 def postgres_proxy(site):
     with Proxy(site.settings.database_url) as proxy:
         yield proxy

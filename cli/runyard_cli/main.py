@@ -19,6 +19,7 @@ from runyard_cli.commands import (
     services,
     submit,
 )
+from runyard_cli.commands import operations
 from runyard_cli.text import report
 
 app = typer.Typer(
@@ -29,6 +30,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.add_typer(services.commands)
+app.add_typer(operations.commands)
 app.add_typer(submit.top_commands)
 app.add_typer(export.commands, name="export")
 app.add_typer(runs.top_commands)

@@ -8,12 +8,13 @@ from runyard.processes.tree import ProcessTree
 from runyard.settings import Settings
 from runyard.stores.migrate import migrate
 from runyard_cli.children import ignore_signals, interrupt_on_signals, start_service
+from runyard_cli.commands.operations import after_restore
 from runyard_cli.embedded.stack import free_port, running_stack
 
 _USUAL_PORT = 8000
 
 
-def run_up(agent_arguments: list[str], scheduler_arguments: list[str], port: int | None) -> int:
+def run_up(agent_arguments: list[str], scheduler_arguments: list[str], port: int | None, restored: bool) -> int:
     """Returns the exit status."""
     settings = Settings.load()
     interrupt_on_signals()
@@ -21,6 +22,8 @@ def run_up(agent_arguments: list[str], scheduler_arguments: list[str], port: int
         try:
             stores = _start_stores(settings, cleanup)
             migrate(settings)
+            if restored:
+                after_restore()
             agent = start_service(settings, "agent", *agent_arguments)
             cleanup.callback(agent.stop, 0)
             scheduler = start_service(settings, "scheduler", *scheduler_arguments)

@@ -12,7 +12,7 @@ from runyard.jobs.explain import served_by_a_worker
 from runyard.queues.entries import IN_QUEUE
 from runyard.runs.explain import Reason
 from runyard.stores.job_tables import job
-from runyard.stores.tables import group, installation, machine, run, worker
+from runyard.stores.tables import group, installation, job_hold, machine, run, worker
 
 _OLD_TRANSACTIONS = """
     SELECT pid, usename, application_name, date_part('epoch', now() - xact_start) AS seconds
@@ -45,6 +45,8 @@ def _schedulers(yard: Client, _: float) -> Iterator[str]:
     unwatched = installation.c.watched_on < func.now() - timedelta(seconds=10)
     if yard.stores.postgres.rows(select(installation).where(unwatched)):
         yield "No scheduler is running. Start `runyard scheduler`."
+    if yard.stores.postgres.rows(select(job_hold)):
+        yield "All jobs are on hold since a restore. End that with `runyard release-jobs`."
 
 
 def _redis(yard: Client, _: float) -> Iterator[str]:

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from runyard import Unavailable
 from runyard.processes.tree import ProcessTree
-from runyard_cli.commands.operations import commands
+from runyard_cli.main import app
 from runyard_cli.embedded import programs
 from runyard_cli.embedded.stack import free_port
 from support.stores import skip_outside_ci
@@ -26,8 +26,7 @@ def fetched(name, wanted):
 
 
 def operate(*arguments, env):
-    """One of the commands of `commands/operations.py`."""
-    result = CliRunner().invoke(commands, arguments, env=env)
+    result = CliRunner().invoke(app, arguments, env=env)
     return result.exit_code, result.output
 
 

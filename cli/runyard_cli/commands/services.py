@@ -53,6 +53,9 @@ def up(
     port: Annotated[
         int | None, typer.Option(min=1, max=65535, help="The web's. Default: 8000, if it is free.")
     ] = None,
+    restored: Annotated[
+        bool, typer.Option("--after-restore", help="Hold all work: the data is from a backup.")
+    ] = False,
 ) -> None:
     """Start the stores, a scheduler, the web and an agent on this machine, with data that lasts."""
     from runyard_cli.up import run_up
@@ -62,7 +65,7 @@ def up(
     arguments += [f"--label={label}" for label in labels or ()]
     arguments += [f"--signed-in={user}" for user in signed_in or ()]
     raise typer.Exit(
-        run_up(arguments, [it for it in arguments if it.startswith(("--app=", "--pool="))], port)
+        run_up(arguments, [it for it in arguments if it.startswith(("--app=", "--pool="))], port, restored)
     )
 
 
