@@ -92,8 +92,8 @@ class Console:
             self("#confirm [value=yes]").click()
         if says:
             expect(self("#notices")).to_contain_text(says)
-            if self("#notices .good").count():
-                self.refresh()
+            # The update that an action sets off has begun by now.
+            expect(self("main.htmx-request")).to_have_count(0)
 
     def fill(self, within="main", **fields):
         for name, value in fields.items():
