@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import psycopg
 import redis
 
-from benchmarks import measures, with_forecasts, with_lists, with_web
+from benchmarks import measures, with_console, with_forecasts, with_lists, with_web
 from benchmarks.with_celery import Celery
 from benchmarks.with_jobs import (
     JobChain,
@@ -45,6 +45,7 @@ PLAN = {
 ALONE = {
     "lists": with_lists,
     "web": with_web,
+    "console": with_console,
     "forecasts": with_forecasts,
 }
 RATIOS = [

@@ -2,8 +2,6 @@
 
 import statistics
 import time
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import httpx
 
@@ -13,7 +11,7 @@ from runyard.fleet import membership
 from runyard.queues.queue import Queue
 from runyard.slots.lease import Lease
 from runyard.stores.migrate import migrate
-from runyard_cli.embedded.stack import free_port, running_stack
+from runyard_cli.embedded.stack import free_port
 from runyard_web.console import create_console
 
 QUEUED, ENDED, MACHINES, JOBS = 1_000_000, 100_000, 100, 1_000
@@ -116,9 +114,3 @@ def _times(url, yard, user, pages):
             f"Console, {name}, as {who}, ms": statistics.median(map(timed, [path] * _REQUESTS))
             for name, path in pages.items()
         }
-
-
-if __name__ == "__main__":
-    with TemporaryDirectory() as home, running_stack(Path(home)) as stack:
-        for name, milliseconds in measure(stack.urls).items():
-            print(f"{milliseconds:8.1f}  {name}")

@@ -1,9 +1,11 @@
 """`runyard demo` and `runyard up`, with the stores that they bring."""
 
 import json
+import re
 import signal
 from urllib.parse import urlsplit
 
+import httpx
 import psycopg
 import pytest
 import redis
@@ -34,13 +36,16 @@ def test_ctrl_c_leaves_nothing_of_the_demo(terminal, moment):
 
 
 def test_up_keeps_its_data_however_it_is_stopped(terminal):
-    def start():
-        up = terminal.start("runyard", "up").said("Serving")
+    def start(*options):
+        up = terminal.start("runyard", "up", *options).said("Serving")
         terminal.note_family(up)
         return up
 
     up = start()
     terminal.run("runyard", "submit", "simulate", "--target=local", "--wait")
+    link = re.search(r"http://\S+link=\S+", up.said("Listening").output)[0]
+    page = httpx.get(link, follow_redirects=True, trust_env=False, timeout=45)
+    assert (page.status_code, "local" in page.text) == (200, True)
     terminal.run("runyard", "machine", "maintenance", "local", "on")
     waiting = terminal.run("runyard", "submit", "simulate", "--target=local").strip()
     assert "already running" in terminal.start("runyard", "up").said("Error").output
@@ -50,8 +55,9 @@ def test_up_keeps_its_data_however_it_is_stopped(terminal):
     start().kill()
     until(lambda: not terminal.survivors())
 
-    start()
-    terminal.run("runyard", "machine", "maintenance", "local", "off")
+    assert "Groups put into maintenance: local" in start("--after-restore").output
+    for kind in ("machine", "group"):
+        terminal.run("runyard", kind, "maintenance", "local", "off")
     terminal.run("runyard", "run", "wait", waiting)
     runs = json.loads(terminal.run("runyard", "run", "list", "--json"))
     assert [run["state"] for run in runs] == ["succeeded"] * 2

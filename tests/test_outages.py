@@ -11,7 +11,6 @@ from runyard.slots.attempt import Attempt
 from runyard.slots.lease import Lease
 from runyard.slots.loop import SlotLoop
 from runyard.slots.threads import Threads
-from runyard_cli.embedded.stack import running_stack
 from support.gate import Gate
 from support.proxy import Proxy
 from support.site import Site, ids

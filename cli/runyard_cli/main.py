@@ -14,12 +14,12 @@ from runyard_cli.commands import (
     groups,
     jobs,
     machines,
+    operations,
     runs,
     schedules,
     services,
     submit,
 )
-from runyard_cli.commands import operations
 from runyard_cli.text import report
 
 app = typer.Typer(

@@ -3,10 +3,12 @@
 import time
 from contextlib import ExitStack, suppress
 
+from runyard.client import Client
 from runyard.errors import Unavailable
 from runyard.processes.tree import ProcessTree
 from runyard.settings import Settings
 from runyard.stores.migrate import migrate
+from runyard.stores.tables import SYSTEM_USER
 from runyard_cli.children import ignore_signals, interrupt_on_signals, start_service
 from runyard_cli.commands.operations import after_restore
 from runyard_cli.embedded.stack import free_port, running_stack
@@ -14,7 +16,9 @@ from runyard_cli.embedded.stack import free_port, running_stack
 _USUAL_PORT = 8000
 
 
-def run_up(agent_arguments: list[str], scheduler_arguments: list[str], port: int | None, restored: bool) -> int:
+def run_up(
+    agent_arguments: list[str], scheduler_arguments: list[str], port: int | None, restored: bool
+) -> int:
     """Returns the exit status."""
     settings = Settings.load()
     interrupt_on_signals()
@@ -31,6 +35,10 @@ def run_up(agent_arguments: list[str], scheduler_arguments: list[str], port: int
             port = port or free_port(_USUAL_PORT)
             web = start_service(settings, "web", f"--port={port}")
             cleanup.callback(web.stop, 0)
+            with Client() as yard:
+                link = yard.access.create_sign_in_link(SYSTEM_USER)
+            address = f"http://127.0.0.1:{port}/sign-in?link={link}"
+            print(f"To sign in to the console, once and within the hour: {address}", flush=True)
             return _supervise([agent, scheduler, web], stores)
         finally:
             ignore_signals()

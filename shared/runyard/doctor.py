@@ -9,8 +9,8 @@ from sqlalchemy import exists, func, select, text
 from runyard.client import Client
 from runyard.errors import Unavailable
 from runyard.jobs.explain import served_by_a_worker
+from runyard.overview.attention import blockage
 from runyard.queues.entries import IN_QUEUE
-from runyard.runs.explain import Reason
 from runyard.stores.job_tables import job
 from runyard.stores.tables import group, installation, job_hold, machine, run, worker
 
@@ -23,11 +23,6 @@ _OLD_TRANSACTIONS = """
     ORDER BY xact_start
 """
 _SKEW_SECONDS = 5
-# What a queue is for: these pass by themselves.
-_ORDINARY_WAITS = {
-    *(Reason.NO_FREE_SLOT, Reason.SESSION_BUSY, Reason.SESSION_OPEN),
-    *(Reason.ASSIGNED, Reason.NOT_QUEUED, Reason.RETRY_DELAY),
-}
 
 
 def problems(yard: Client, old_seconds: float) -> list[str]:
@@ -97,16 +92,12 @@ def _machines(yard: Client, _: float) -> Iterator[str]:
 
 
 def _queues(yard: Client, seconds: float) -> Iterator[str]:
-    queued = select(run.c.id, run.c.waiting_since).where(run.c.target == group.c.name, IN_QUEUE)
-    first = queued.order_by(run.c.place).limit(1).lateral()
-    old = first.c.waiting_since < func.now() - timedelta(seconds=seconds)
-    for name, limits, run_id in yard.stores.postgres.rows(
-        select(group.c.name, group.c.limits, first.c.id).join_from(group, first, old)
-    ):
-        why = yard.runs.explain(run_id)
-        moving = why.limit and limits.get(why.limit, {}).get("at_most")
-        if why.reason not in _ORDINARY_WAITS and not moving:
-            yield f"The first run in {name}, {run_id}, is blocked. {why.message}"
+    old = run.c.waiting_since < func.now() - timedelta(seconds=seconds)
+    waiting = exists().where(run.c.target == group.c.name, IN_QUEUE, old)
+    busy = {it.group for it in yard.machines.list() if it.running}
+    for (name,) in yard.stores.postgres.rows(select(group.c.name).where(waiting)):
+        if why := blockage(yard, name, name in busy):
+            yield f"The queue of {name} is blocked. {why}"
 
 
 def _handlers(yard: Client, _: float) -> Iterator[str]:

@@ -8,9 +8,9 @@ from typer.testing import CliRunner
 
 from runyard import Unavailable
 from runyard.processes.tree import ProcessTree
-from runyard_cli.main import app
 from runyard_cli.embedded import programs
 from runyard_cli.embedded.stack import free_port
+from runyard_cli.main import app
 from support.stores import skip_outside_ci
 from support.waiting import until
 

@@ -1,4 +1,4 @@
-"""The application: `/healthz`, `/metrics`, and the Web API under each of its versions."""
+"""The application: `/healthz`, `/metrics`, the Web API under each of its versions, and the console."""
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
@@ -12,6 +12,7 @@ from runyard.monitoring.metrics import exposition
 from runyard_web.api.app import create_api
 from runyard_web.api.errors import UNKNOWN_SEGMENT, error_response
 from runyard_web.api.guard import Guard
+from runyard_web.console import create_console
 
 _VERSIONS = ("v9.2", "v9.1", "v9.0")
 
@@ -38,5 +39,6 @@ def create_app(yard: Client) -> FastAPI:
         app.mount(f"/api/data/{version}", api)
     # Without a token, one does not even learn which paths there are.
     nowhere = error_response(404, "The Web API is at /api/data/v9.2/.", UNKNOWN_SEGMENT)
-    app.router.default = Guard(nowhere, yard)
+    app.mount("/api", Guard(nowhere, yard))
+    app.mount("/", create_console(yard))
     return app

@@ -65,7 +65,12 @@ def up(
     arguments += [f"--label={label}" for label in labels or ()]
     arguments += [f"--signed-in={user}" for user in signed_in or ()]
     raise typer.Exit(
-        run_up(arguments, [it for it in arguments if it.startswith(("--app=", "--pool="))], port, restored)
+        run_up(
+            arguments,
+            [it for it in arguments if it.startswith(("--app=", "--pool="))],
+            port,
+            restored,
+        )
     )
 
 
@@ -133,7 +138,7 @@ def web(
     tls_cert: Annotated[Path | None, typer.Option(help="A PEM certificate, for https.")] = None,
     tls_key: Annotated[Path | None, typer.Option(help="Its private key.")] = None,
 ) -> None:
-    """Serve the Web API."""
+    """Serve the Web API and the console."""
     from runyard_web.server import run_web
 
     _serve(lambda: run_web(host, port, tls_cert, tls_key))

@@ -6,24 +6,24 @@ from uuid import UUID
 from sqlalchemy import ColumnElement, Table, delete, func, select
 
 from runyard.access.models import Privilege
+from runyard.access.policy import Policy
 from runyard.handlers.context import JobContext
 from runyard.jobs.changes import JobChange, change_jobs
-from runyard.jobs.entities import JOBS, RUNS, viewer_of
-from runyard.query.compile import compile_filter, selected_by
+from runyard.jobs.entities import JOBS, RUNS, matching, viewer_of
+from runyard.query.compile import selected_by
 from runyard.query.parse import parse_filter
-from runyard.query.tree import Condition, Filter
+from runyard.query.tree import Condition
 from runyard.stores.job_tables import job
 from runyard.stores.postgres import as_json
 from runyard.stores.tables import run
 
+Where = ColumnElement[bool]
 _BATCH = 500
 
 
 def bulk_delete(ctx: JobContext, filter: str, table: Literal["jobs", "runs"]) -> dict[str, int]:
-    purge, state = (
-        _Purge(ctx, parse_filter(filter), table),
-        ctx.saved or {"after": None, "deleted": 0},
-    )
+    purge = ctx.record.patiently(lambda: _Purge(ctx, filter, table))
+    state = ctx.saved or {"after": None, "deleted": 0}
     while state["after"] != "end":
         state = ctx.record.patiently(lambda: change_jobs(ctx.client.stores, None, purge.next_batch))
     policy, summary = ctx.client.policy, f"{state['deleted']:,} {table}: {filter}"
@@ -33,30 +33,27 @@ def bulk_delete(ctx: JobContext, filter: str, table: Literal["jobs", "runs"]) ->
     return {"deleted": state["deleted"]}
 
 
+def selection(policy: Policy, filter: str, table: str) -> tuple[Table, Where, Where | None]:
+    """The table, the finished rows that a bulk delete takes from it, and the unfinished ones."""
+    rows, parent = job if table == "jobs" else run, job.alias("parent")
+    parent_ended = select(parent.c.completed_on.is_not(None)).where(parent.c.id == rows.c.parent_id)
+    free = rows.c.parent_id.is_(None) | func.coalesce(parent_ended.scalar_subquery(), True)
+    if rows is run:
+        policy.require_admin("delete runs")
+        return run, free & run.c.completed_on.is_not(None) & matching(policy, RUNS, filter), None
+    free &= policy.jobs_open_to(Privilege.DELETE)
+    finished = job.c.completed_on.is_not(None) & matching(policy, JOBS, filter)
+    named = selected_by(parse_filter(filter), JOBS, _names_state_or_id, viewer_of(policy))
+    return job, free & finished, free & job.c.completed_on.is_(None) & named
+
+
 class _Purge:
-    def __init__(self, ctx: JobContext, tree: Filter, table: str) -> None:
-        self._ctx, policy = ctx, ctx.client.policy
-        self._table: Table = job if table == "jobs" else run
-        rows, parent = self._table.c, job.alias("parent")
+    def __init__(self, ctx: JobContext, filter: str, table: str) -> None:
+        self._ctx = ctx
+        self._table, self._finished, self._unfinished = selection(ctx.client.policy, filter, table)
         created = job.c.created_on if table == "jobs" else run.c.enqueued_on
-        parent_ended = select(parent.c.completed_on.is_not(None)).where(
-            parent.c.id == rows.parent_id
-        )
-        self._not_spared = (
-            (rows.id != ctx.id)
-            & (created < ctx.record.patiently(lambda: ctx.client.jobs.get(ctx.id).started_on))
-            & (rows.parent_id.is_(None) | func.coalesce(parent_ended.scalar_subquery(), True))
-        )
-        if table == "jobs":
-            self._not_spared &= ctx.record.patiently(lambda: policy.jobs_open_to(Privilege.DELETE))
-        else:
-            ctx.record.patiently(lambda: policy.require_admin("delete runs"))
-        matches = compile_filter(tree, JOBS if table == "jobs" else RUNS, viewer_of(policy))
-        self._finished = rows.completed_on.is_not(None) & matches
-        self._unfinished: ColumnElement[bool] | None = None
-        if table == "jobs":
-            named = selected_by(tree, JOBS, _names_state_or_id, viewer_of(policy))
-            self._unfinished = job.c.completed_on.is_(None) & ~job.c.deleted & named
+        [(began,)] = ctx.client.stores.postgres.rows(select(job.c.started_on).filter_by(id=ctx.id))
+        self._not_spared = (self._table.c.id != ctx.id) & (created < began)
 
     def next_batch(self, change: JobChange) -> dict[str, Any]:
         connection, ids = change.connection, self._table.c.id

@@ -6,15 +6,11 @@ from uuid import UUID
 
 from sqlalchemy import func, select, union_all
 
-from runyard.access.models import Privilege
 from runyard.client import Client
-from runyard.handlers.bulk_delete import _names_state_or_id
+from runyard.handlers.bulk_delete import selection
 from runyard.jobs import reading
 from runyard.jobs.codes import StateCode
-from runyard.jobs.entities import JOBS, RUNS, viewer_of
 from runyard.jobs.models import Job
-from runyard.query.compile import compile_filter, selected_by
-from runyard.query.parse import parse_filter
 from runyard.queues.entries import among
 from runyard.runs import reading as run_reading
 from runyard.runs.models import Run
@@ -79,20 +75,8 @@ def owners(yard: Client, jobs: list[Job]) -> dict[UUID, str]:
 
 def deletable(yard: Client, filter: str, table: Literal["jobs", "runs"]) -> tuple[int, int]:
     """How many finished and unfinished rows `jobs.bulk_delete` would take if it started now."""
-    policy, parsed, parent = yard.policy, parse_filter(filter), job.alias("parent")
-    viewer = viewer_of(policy)
-    if table == "runs":
-        policy.require_admin("delete runs")
-        rows = run
-        taken = run.c.completed_on.is_not(None) & compile_filter(parsed, RUNS, viewer)
-    else:
-        rows = job
-        finished = job.c.completed_on.is_not(None) & compile_filter(parsed, JOBS, viewer)
-        named = job.c.completed_on.is_(None) & selected_by(parsed, JOBS, _names_state_or_id, viewer)
-        taken = (finished | named) & policy.jobs_open_to(Privilege.DELETE)
-    spared = select(parent).where(parent.c.id == rows.c.parent_id, parent.c.completed_on.is_(None))
-    counts = select(func.count(rows.c.completed_on), func.count())
-    [(ended, total)] = yard.stores.postgres.rows(
-        counts.where(taken, ~spared.exists(), policy.visible(rows))
-    )
+    rows, finished, unfinished = selection(yard.policy, filter, table)
+    taken = finished if unfinished is None else finished | unfinished
+    counts = select(func.count(rows.c.completed_on), func.count()).where(taken)
+    [(ended, total)] = yard.stores.postgres.rows(counts)
     return ended, total - ended

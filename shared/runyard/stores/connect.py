@@ -13,7 +13,7 @@ from runyard.stores import tables
 from runyard.stores.postgres import Postgres
 from runyard.stores.redis import Redis
 
-REVISION = "0005"
+REVISION = "0006"
 
 
 @dataclass

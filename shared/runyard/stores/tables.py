@@ -223,6 +223,7 @@ run = Table(
     partial("run_key", "owner", "flow", "key", where="key IS NOT NULL", unique=True),
     partial("run_batch", "batch", where="batch IS NOT NULL"),
     partial("run_children", "parent_id", where="parent_id IS NOT NULL"),
+    partial("run_ended", "completed_on", where="completed_on IS NOT NULL"),
 )
 
 # History that the run's own columns do not already tell.

@@ -2,8 +2,9 @@
 
 from alembic import op
 
-revision = "0005"
-down_revision = "0004"
+revision = "0006"
+down_revision = "0005"
+only_adds = True
 
 
 def upgrade() -> None:
