@@ -1,4 +1,4 @@
-"""Prints the figures as a Markdown table. Systems take turns, and each figure is a median."""
+"""Prints the figures as Markdown tables. Systems take turns, and each figure is a median."""
 
 import argparse
 import os
@@ -14,8 +14,18 @@ from tempfile import TemporaryDirectory
 import psycopg
 import redis
 
-from benchmarks import measures, with_console, with_forecasts, with_lists, with_web
+from benchmarks import (
+    measures,
+    with_console,
+    with_depth,
+    with_fleet,
+    with_forecasts,
+    with_idle,
+    with_lists,
+    with_web,
+)
 from benchmarks.with_celery import Celery
+from benchmarks.with_depth import BehindAttended, BehindLabel, Deep, Shallow
 from benchmarks.with_jobs import (
     JobChain,
     Jobs,
@@ -25,65 +35,73 @@ from benchmarks.with_jobs import (
     JobsUnderOldSnapshot,
 )
 from benchmarks.with_pgqueuer import PgQueuer, PgQueuerCoroutines
-from benchmarks.with_runyard import Runyard, RunyardProcesses, RunyardUnderLimit
+from benchmarks.with_runyard import Runyard, RunyardProcesses, RunyardUnderLimit, RunyardWatched
 from runyard_cli.embedded.stack import running_stack
 
 THREADED = [Runyard, Jobs, PgQueuer, PgQueuerCoroutines]
 BASIC = [*THREADED, RunyardProcesses, Celery]
-DEEP = [JobsBehindBlocked, JobsBehindFinished]
-EVERY = [*BASIC, RunyardUnderLimit, *DEEP, JobsDuringPurge, JobsUnderOldSnapshot, JobChain]
+BESIDE_RUNS = [RunyardUnderLimit, RunyardWatched]
+DEEP_JOBS = [JobsBehindBlocked, JobsBehindFinished]
+DEEP_RUNS = [Deep, BehindAttended, BehindLabel]
 PLAN = {
     "drain32": (
         partial(measures.drain, in_flight=32),
-        [*BASIC, RunyardUnderLimit, *DEEP, JobsUnderOldSnapshot, JobChain],
+        [*BASIC, *BESIDE_RUNS, *DEEP_JOBS, JobsUnderOldSnapshot, JobChain],
     ),
     "drain200": (partial(measures.drain, in_flight=200), THREADED),
     "submit": (measures.submit, [Runyard, Jobs, PgQueuer, Celery]),
-    "latency": (measures.latency, [*BASIC, *DEEP, JobsDuringPurge]),
+    "latency": (measures.latency, [*BASIC, *DEEP_JOBS, JobsDuringPurge]),
+    "depth": (with_depth.depth, [Shallow, *DEEP_RUNS]),
 }
 # These have no peer. Each module's `measure` returns its figures by name.
 ALONE = {
+    "rebuild": with_depth,
+    "fleet": with_fleet,
+    "idle": with_idle,
     "lists": with_lists,
     "web": with_web,
     "console": with_console,
     "forecasts": with_forecasts,
 }
 RATIOS = [
-    (Runyard, PgQueuer),
-    (Runyard, PgQueuerCoroutines),
+    *((ours, peer) for peer in (PgQueuer, PgQueuerCoroutines) for ours in (Runyard, Jobs)),
     (RunyardProcesses, Celery),
-    (RunyardUnderLimit, Runyard),
-    (Jobs, PgQueuer),
-    *((deep, Jobs) for deep in (*DEEP, JobsDuringPurge, JobsUnderOldSnapshot)),
+    (RunyardProcesses, PgQueuer),
+    *((other, Runyard) for other in BESIDE_RUNS),
+    *((deep, Jobs) for deep in (*DEEP_JOBS, JobsDuringPurge, JobsUnderOldSnapshot)),
+    *((deep, Shallow) for deep in DEEP_RUNS),
 ]
 
 
 def main():
+    names = sorted({system.__name__ for _, systems in PLAN.values() for system in systems})
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--measures", nargs="+", choices=[*PLAN, *ALONE], default=[*PLAN, *ALONE])
-    parser.add_argument("--systems", nargs="+", choices=[system.__name__ for system in EVERY])
+    parser.add_argument("--systems", nargs="+", choices=names, default=names)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    figures, alone = defaultdict(lambda: defaultdict(list)), defaultdict(list)
     with TemporaryDirectory() as home, running_stack(Path(home)) as stack:
-        for measure, systems in filter(None, map(PLAN.get, options.measures)):
-            chosen = [it for it in systems if it.__name__ in (options.systems or [it.__name__])]
-            for system in chosen * options.rounds:
-                with system(stack.urls) as fresh:
-                    for name, value in measure(fresh).items():
-                        print(f"{system.name}: {name} {shown(value)}", file=sys.stderr)
-                        figures[name][system].append(value)
-        for module in [*filter(None, map(ALONE.get, options.measures))] * options.rounds:
-            for name, value in module.measure(stack.urls).items():
-                print(f"{name} {shown(value)}", file=sys.stderr)
-                alone[name].append(value)
-        print(f"\n{setting(stack.urls)}\n")
-    if figures:
-        print_table(figures)
-    if alone:
-        print("\n| Measure | Median |\n| --- | ---: |")
-    for name, values in alone.items():
-        print(f"| {name} | {shown(median(values))} |")
+        print(setting(stack.urls))
+        for name in options.measures:
+            if name in ALONE:
+                print_alone([ALONE[name].measure(stack.urls) for _ in range(options.rounds)])
+            else:
+                measure, systems = PLAN[name]
+                chosen = [it for it in systems if it.__name__ in options.systems]
+                print_compared(take_turns(measure, chosen * options.rounds, stack.urls))
+
+
+def take_turns(measure, systems, urls):
+    rounds = defaultdict(list)
+    for system in systems:
+        with system(urls) as fresh:
+            rounds[system].append(figures := measure(fresh))
+        print(f"{system.name}: {', '.join(map(shown, figures.values()))}", file=sys.stderr)
+    return {system: medians(figures) for system, figures in rounds.items()}
+
+
+def medians(rounds):
+    return {name: median(figures[name] for figures in rounds) for name in rounds[0]}
 
 
 def setting(urls):
@@ -98,20 +116,24 @@ def setting(urls):
     )
 
 
-def print_table(figures):
-    def row(title, cells):
-        print(f"| {title} | {' | '.join(cells)} |")
+def print_alone(rounds):
+    print_table(["Median"], {name: [shown(value)] for name, value in medians(rounds).items()})
 
-    columns = [{it: median(values) for it, values in by.items()} for by in figures.values()]
-    row("", figures)
-    row("---", ["---:"] * len(columns))
-    for system in EVERY:
-        row(system.name, [shown(it[system]) if system in it else "" for it in columns])
+
+def print_compared(figures):
+    names = next(iter(figures.values()), {})
+    rows = {system.name: map(shown, its.values()) for system, its in figures.items()}
     for ours, peer in RATIOS:
-        ratios = [
-            f"{it[ours] / it[peer]:.2f}x" if {ours, peer} <= it.keys() else "" for it in columns
-        ]
-        row(f"{ours.name} ÷ {peer.name}", ratios)
+        if {ours, peer} <= figures.keys():
+            ratios = [f"{figures[ours][name] / figures[peer][name]:.2f}x" for name in names]
+            rows[f"{ours.name} ÷ {peer.name}"] = ratios
+    print_table(names, rows)
+
+
+def print_table(columns, rows):
+    print()
+    for title, cells in {"": columns, "---": ["---:"] * len(columns), **rows}.items():
+        print(f"| {title} | {' | '.join(cells)} |", flush=True)
 
 
 def shown(value):

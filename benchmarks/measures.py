@@ -6,6 +6,12 @@ from statistics import quantiles
 _BATCH = 1000
 
 
+def seconds(action, *arguments):
+    began = time.perf_counter()
+    action(*arguments)
+    return time.perf_counter() - began
+
+
 def drain(system, in_flight):
     """Preloaded jobs, from the first one's start until the store has recorded the last end."""
     system.start_workers(in_flight)
@@ -21,20 +27,15 @@ def drain(system, in_flight):
 def submit(system):
     """One producer and no workers: a call for each job, then batches."""
 
-    def rate(jobs, action):
-        began = time.perf_counter()
-        action()
-        return jobs / (time.perf_counter() - began)
-
     def batches(count):
         for _ in range(count):
             system.submit_many("nothing", _BATCH)
 
     system.submit_each("nothing", 50)
-    count = system.drain_jobs // _BATCH // 2
+    count = system.drain_jobs // _BATCH
     return {
-        "Single submits/s": rate(2000, lambda: system.submit_each("nothing", 2000)),
-        "Bulk submits/s": rate(count * _BATCH, lambda: batches(count)),
+        "Single submits/s": 5000 / seconds(system.submit_each, "nothing", 5000),
+        "Bulk submits/s": count * _BATCH / seconds(batches, count),
     }
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import psycopg
+import redis
 
 from benchmarks.work import STAMPS_VARIABLE
 from runyard.processes.tree import ProcessTree
@@ -30,6 +31,8 @@ class System(ExitStack):
         self._stamps.touch()
         self._processes = []
         self.sql("CHECKPOINT")
+        with redis.Redis.from_url(urls.redis_url) as cache:
+            cache.flushall()
 
     def start_workers(self, in_flight):
         """Start them, and return once they are ready. They take nothing before `release`."""
@@ -55,6 +58,9 @@ class System(ExitStack):
     def stamps(self):
         return [float(line) for line in self._stamps.read_text().split()]
 
+    def log(self):
+        return (self.folder / "log").read_text()
+
     def spawn(self, *arguments, **variables):
         environment = os.environ | variables | {STAMPS_VARIABLE: str(self._stamps)}
         with (self.folder / "log").open("ab") as log:
@@ -66,7 +72,7 @@ class System(ExitStack):
         deadline = time.monotonic() + seconds
         while not (value := condition()):
             if time.monotonic() > deadline or not all(it.alive() for it in self._processes):
-                raise subprocess.SubprocessError((self.folder / "log").read_text())
+                raise subprocess.SubprocessError(self.log())
             time.sleep(0.2)
         return value
 

@@ -96,7 +96,7 @@ def _serve(system, yard):
     port = free_port()
     options = ["--factory", "benchmarks.with_console:console", f"--port={port}", "--no-access-log"]
     system.spawn("uvicorn", *options, **yard.settings.environment())
-    system.until(lambda: "Uvicorn running" in (system.folder / "log").read_text())
+    system.until(lambda: "Uvicorn running" in system.log())
     return f"http://127.0.0.1:{port}"
 
 

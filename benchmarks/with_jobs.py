@@ -47,7 +47,7 @@ class Jobs(System):
         for _ in range(WORKERS):
             self.spawn("runyard_cli", "scheduler", *options, **variables)
         platform = "SELECT count(*) = 8 FROM bench.asyncoperation WHERE seriesid IS NOT NULL"
-        self.until(lambda: (self.folder / "log").read_text().count("running") == WORKERS)
+        self.until(lambda: self.log().count("running") == WORKERS)
         self.until(lambda: self.sql(platform)[0])
         self._hold = self.enter_context(psycopg.connect(self.urls.database_url))
         self._hold.execute("LOCK bench.worker")

@@ -2,9 +2,12 @@
 
 from itertools import cycle
 
+import httpx
+
 from benchmarks.system import WORKERS, System
 from runyard import Client
 from runyard.stores.migrate import migrate
+from runyard_cli.embedded.stack import free_port
 
 
 class Runyard(System):
@@ -20,7 +23,7 @@ class Runyard(System):
         self._yard.groups.create("g", extended=True)
         self._yard.groups.set_maintenance("g", True)
         self._spawn("scheduler")
-        self.until(lambda: "running" in (self.folder / "log").read_text())
+        self.until(lambda: "running" in self.log())
 
     def start_workers(self, in_flight):
         options = ["--group=g", f"--slots={in_flight // WORKERS}", f"--pool={self.pool}"]
@@ -47,8 +50,8 @@ class Runyard(System):
         assert count == jobs
         return last.timestamp()
 
-    def _spawn(self, *arguments):
-        self.spawn("runyard_cli", *arguments, **self._yard.settings.environment())
+    def _spawn(self, *arguments, **variables):
+        self.spawn("runyard_cli", *arguments, **self._yard.settings.environment(), **variables)
 
 
 class RunyardUnderLimit(Runyard):
@@ -62,3 +65,25 @@ class RunyardUnderLimit(Runyard):
 class RunyardProcesses(Runyard):
     name, pool = "Runyard runs, processes", "processes"
     drain_jobs = 20_000
+
+
+class RunyardWatched(Runyard):
+    name = "Runyard runs, with Flower watching"
+
+    def start_workers(self, in_flight):
+        super().start_workers(in_flight)
+        port = free_port()
+        self._spawn("flower", f"--port={port}", RUNYARD_FLOWER_PASSWORD="bench")
+        self.until(lambda: "Flower is at" in self.log())
+        self.release()
+        page = f"http://admin:bench@127.0.0.1:{port}/api/tasks"
+
+        def has_seen_every_agent():
+            self.submit_many("nothing", 50)
+            tasks = httpx.get(page, trust_env=False).json()
+            return len({task["worker"] for task in tasks.values()} - {None}) == WORKERS
+
+        self.until(has_seen_every_agent)
+        self.until(lambda: not self._yard.runs.queue("g", limit=1))
+        self._yard.groups.set_maintenance("g", True)
+        self.sql("DELETE FROM bench.run")

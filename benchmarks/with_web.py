@@ -97,7 +97,7 @@ def _serving(system):
     yard.access.create_user("reader", roles=["reader"])
     port = free_port()
     system.spawn("runyard_cli", "web", f"--port={port}", **yard.settings.environment())
-    system.until(lambda: "Listening" in (system.folder / "log").read_text())
+    system.until(lambda: "Listening" in system.log())
     token = {"Authorization": f"Bearer {yard.access.create_token('reader')}"}
     root = f"http://127.0.0.1:{port}/api/data/v9.2/"
     return system.enter_context(

@@ -1,0 +1,50 @@
+"""What an agent and a scheduler cost while they wait, and how long commands take to answer."""
+
+import os
+import subprocess
+import sys
+import time
+from statistics import median
+
+import psutil
+
+from benchmarks.measures import seconds
+from benchmarks.with_runyard import Runyard
+
+_IDLE_SECONDS = 20
+
+
+class _Idle(Runyard):
+    def figures(self):
+        self.start_workers(32)
+        self.release()
+        time.sleep(5)
+        scheduler, agent = ([*psutil.Process(it.pid).children(True)] for it in self._processes[:2])
+        before = _cpu_seconds(agent), _cpu_seconds(scheduler)
+        time.sleep(_IDLE_SECONDS)
+        figures = {
+            "An idle agent, % of a core": 100 * (_cpu_seconds(agent) - before[0]) / _IDLE_SECONDS,
+            "An idle scheduler, % of a core": 100
+            * (_cpu_seconds(scheduler) - before[1])
+            / _IDLE_SECONDS,
+            "An idle threaded agent, MB": sum(it.memory_info().rss for it in agent) / 1e6,
+        }
+        self._yard.groups.set_maintenance("g", True)
+        self.submit_many("nothing", 1000)
+        for command in (["--help"], ["queue", "g"]):
+            times = (seconds(self._command, command) for _ in range(7))
+            figures[f"`runyard {command[0]}`, s"] = median(times)
+        return figures
+
+    def _command(self, arguments):
+        environment = os.environ | self._yard.settings.environment()
+        subprocess.check_output([sys.executable, "-m", "runyard_cli", *arguments], env=environment)
+
+
+def _cpu_seconds(processes):
+    return sum(sum(it.cpu_times()[:2]) for it in processes)
+
+
+def measure(urls):
+    with _Idle(urls) as system:
+        return system.figures()
