@@ -193,3 +193,36 @@ def test_a_users_steps_and_series_work_on_the_callers_own_connection(site, yard,
         ana.events.publish("Create", "invoice", transaction=connection)
         ana.jobs.enqueue("work", recurrence="FREQ=DAILY", transaction=connection)
     assert [job.recurrence_pattern for job in ana.jobs.list()] == ["FREQ=DAILY", None]
+
+
+def test_a_restricted_client_cannot_become_someone_else(site, yard, access):
+    ana, run, job = (
+        yard.acting_as("ana"),
+        site.submit("work", check=False),
+        yard.jobs.enqueue("work"),
+    )
+    for become, row in ((ana.for_run, run), (ana.for_job, job)):
+        with pytest.raises(PermissionDenied):
+            become(row.id)
+    with pytest.raises(TypeError):
+        ana.inside(job.id, user="system")
+
+    access.create_user("root", "system-administrator")
+    root = access.authenticate(access.create_token("root"))
+    assert not root.for_job(ana.jobs.enqueue("work").id).policy.grants.admin
+
+
+def test_only_present_members_start_jobs_for_a_team(yard, access):
+    for name in ("finance", "gone"):
+        access.create_team(name)
+    access.add_to_team("finance", "ana")
+    ana, admin = yard.acting_as("ana", team="finance"), yard.acting_as("system", team="gone")
+    handler = yard.for_job(ana.jobs.enqueue("work").id)
+    access.remove_from_team("finance", "ana")
+    for client in (ana, handler):
+        for start in (client.jobs.enqueue, lambda _, it=client: it.jobs.bulk_delete("depth eq 0")):
+            with pytest.raises(PermissionDenied, match="team 'finance'"):
+                start("work")
+    access.delete_team("gone")
+    with pytest.raises(NotFound, match="deleted"):
+        admin.jobs.enqueue("work")

@@ -12,7 +12,7 @@ from runyard.access.grants import grants_of, grants_query
 from runyard.access.people import id_of
 from runyard.access.policy import Policy
 from runyard.caller import Caller
-from runyard.errors import NotFound, PermissionDenied
+from runyard.errors import NotFound
 from runyard.fleet.groups import Groups
 from runyard.fleet.machines import Machines
 from runyard.flows.app import App
@@ -26,6 +26,7 @@ from runyard.settings import Settings
 from runyard.stores import access_tables
 from runyard.stores.access_tables import system_user
 from runyard.stores.connect import Stores
+from runyard.stores.enlisting import Transaction
 from runyard.stores.job_tables import job
 from runyard.stores.tables import SYSTEM_USER, run
 from runyard.worklists.api import WorkLists
@@ -59,26 +60,37 @@ class Client:
             its_row = system_user.c.id == id_of(connection, user, system_user)
             grants = grants_of(connection.execute(grants_query(its_row)).one())
             team_id = None if team is None else id_of(connection, team, access_tables.team)
-        if team_id and not (grants.admin or team_id in grants.principals):
-            raise PermissionDenied(f"{grants.name} is not in the team {team!r}.")
-        return self.inside(user=grants.name, team=team_id, grants=None)
+        other = self._as(grants.name, team_id)
+        other.policy.require_team()
+        return other
 
     def for_run(self, id: UUID) -> Self:
         """A client for a flow, which acts as the owner of its run."""
-        [found] = self.stores.postgres.rows(select(run.c.owner, run.c.depth).filter_by(id=id))
-        return self.inside(user=found.owner, depth=found.depth or 0)
+        self.policy.require_admin("act as someone else")
+        about = select(run.c.owner, run.c.depth).filter_by(id=id)
+        for user, depth in self.stores.postgres.rows(about):
+            return self._as(user, depth=depth or 0)
+        raise NotFound(f"There is no run {id}.")
 
     def for_job(self, id: UUID) -> Self:
         """A client for a handler, which acts as whoever started its job."""
+        self.policy.require_admin("act as someone else")
         about = select(system_user.c.name, job.c.owning_team, job.c.depth).where(job.c.id == id)
         for user, team, depth in self.stores.postgres.rows(
             about.where(system_user.c.id == job.c.created_by)
         ):
-            return self.inside(user=user, team=team, depth=depth)
+            return self._as(user, team, depth=depth)
         raise NotFound(f"There is no job {id}.")
 
-    def inside(self, **circumstances: Any) -> Self:
-        """A client on the same connections, for calls from within a job or a step."""
+    def inside(self, parent_id: UUID, transaction: Transaction | None = None) -> Self:
+        """A client for the same user, for the calls that a parent flow makes."""
+        return self._with(parent_id=parent_id, transaction=self._caller.joining(transaction))
+
+    def _as(self, user: str, team: UUID | None = None, **circumstances: Any) -> Self:
+        return self._with(user=user, team=team, grants=None, **circumstances)
+
+    def _with(self, **circumstances: Any) -> Self:
+        """A client on the same connections. Nothing here checks who may be whom."""
         inner = copy(self)
         inner._act_as(replace(self._caller, **circumstances))
         return inner
@@ -91,11 +103,11 @@ class Client:
         self.flows = Flows(self.stores, caller)
         self.groups = Groups(self.stores, self.policy)
         self.machines = Machines(self.stores, self.policy)
-        self.access = Access(self.stores, self.policy, self.inside)
+        self.access = Access(self.stores, self.policy, self._with)
         self.jobs = Jobs(self.stores, caller)
         self.lists = WorkLists(self.stores, caller)
         self.schedules = Schedules(self.stores, caller)
-        self.events = Events(self.stores, caller, self.app, self.inside)
+        self.events = Events(self.stores, caller, self.app, self._with)
 
     def close(self) -> None:
         """Close the connections. A later call opens new ones."""

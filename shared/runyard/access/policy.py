@@ -6,14 +6,24 @@ What is hidden is reported as not found. `PermissionDenied` is for what one sees
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, FromClause, exists, false, insert, true
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    FromClause,
+    Select,
+    exists,
+    false,
+    insert,
+    select,
+    true,
+)
 
 from runyard.access.grants import SYSTEM, Grants, grants_of, grants_query
 from runyard.access.models import Privilege, Scope
 from runyard.caller import Caller
-from runyard.errors import PermissionDenied
+from runyard.errors import NotFound, PermissionDenied
 from runyard.jobs.codes import StatusCode
-from runyard.stores.access_tables import audit, system_user
+from runyard.stores.access_tables import audit, system_user, team
 from runyard.stores.connect import Stores
 from runyard.stores.job_tables import job
 from runyard.stores.tables import SYSTEM_USER, run
@@ -34,11 +44,7 @@ class Policy:
             return SYSTEM
         if self._caller.grants:
             return self._caller.grants
-        query, within = grants_query(system_user.c.name == self.user), self._caller.transaction
-        # A transaction that waited for a second connection could starve the pool.
-        postgres = self._stores.postgres
-        query = query.execution_options(**postgres.in_namespace)
-        [row] = within.execute(query) if within else postgres.rows(query)
+        [row] = self._rows(grants_query(system_user.c.name == self.user))
         return grants_of(row)
 
     def visible(self, table: FromClause) -> Condition:
@@ -77,6 +83,15 @@ class Policy:
         for name in () if grants.admin else names:
             self.require(name in grants.flows, f"start {name!r}", "those it is shared with")
 
+    def require_team(self) -> None:
+        """For starting jobs that the caller's team is to own."""
+        if not (team_id := self._caller.team):
+            return
+        if not (found := self._rows(select(team.c.name).where(team.c.id == team_id))):
+            raise NotFound("The team that was to own the job has been deleted.")
+        grants, action = self.grants, f"act for the team {found[0].name!r}"
+        self.require(grants.admin or team_id in grants.principals, action, "its members and admins")
+
     def require_submit(self, requests: Iterable[Mapping[str, Any]]) -> None:
         if (grants := self.grants).admin:
             return
@@ -98,6 +113,12 @@ class Policy:
         entry["detail"] = escaped(str(detail), MAX_MESSAGE)
         if subjects:
             within.execute(insert(audit).values(entry), [{"subject": str(it)} for it in subjects])
+
+    def _rows(self, query: Select[*tuple[Any, ...]]) -> list[Any]:
+        # A transaction that waited for a second connection could starve the pool.
+        postgres, within = self._stores.postgres, self._caller.transaction
+        query = query.execution_options(**postgres.in_namespace)
+        return list(within.execute(query) if within else postgres.rows(query))
 
 
 def _visible(grants: Grants, table: FromClause) -> Condition:

@@ -2,6 +2,7 @@
 
 from sqlalchemy import Connection
 
+from runyard.access.policy import Policy
 from runyard.caller import Caller
 from runyard.errors import InvalidInput
 from runyard.ids import give_ids
@@ -20,6 +21,7 @@ def enqueue(
 ) -> list[Job]:
     if not rows:
         return []
+    Policy(stores, caller).require_team()
     give_ids(rows)
     postgres, recurring = stores.postgres, [row for row in rows if row.get("recurrence")]
 
