@@ -112,7 +112,8 @@ class Policy:
         entry = {"actor": self.user, "action": action, "kind": kind}
         entry["detail"] = escaped(str(detail), MAX_MESSAGE)
         if subjects:
-            within.execute(insert(audit).values(entry), [{"subject": str(it)} for it in subjects])
+            adding = insert(audit).execution_options(**self._stores.postgres.in_namespace)
+            within.execute(adding.values(entry), [{"subject": str(it)} for it in subjects])
 
     def _rows(self, query: Select[*tuple[Any, ...]]) -> list[Any]:
         # A transaction that waited for a second connection could starve the pool.

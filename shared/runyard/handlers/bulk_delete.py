@@ -26,9 +26,6 @@ def bulk_delete(ctx: JobContext, filter: str, table: Literal["jobs", "runs"]) ->
     state = ctx.saved or {"after": None, "deleted": 0}
     while state["after"] != "end":
         state = ctx.record.patiently(lambda: change_jobs(ctx.client.stores, None, purge.next_batch))
-    policy, summary = ctx.client.policy, f"{state['deleted']:,} {table}: {filter}"
-    with ctx.client.stores.postgres.transaction() as connection:
-        policy.audit(connection, "bulk delete", "job", ctx.id, detail=summary)
     ctx.progress(f"Deleted {state['deleted']:,} {table}.")
     return {"deleted": state["deleted"]}
 
@@ -50,6 +47,7 @@ def selection(policy: Policy, filter: str, table: str) -> tuple[Table, Where, Wh
 class _Purge:
     def __init__(self, ctx: JobContext, filter: str, table: str) -> None:
         self._ctx = ctx
+        self._asked = f"{table}: {filter}"
         self._table, self._finished, self._unfinished = selection(ctx.client.policy, filter, table)
         created = job.c.created_on if table == "jobs" else run.c.enqueued_on
         [(began,)] = ctx.client.stores.postgres.rows(select(job.c.started_on).filter_by(id=ctx.id))
@@ -65,12 +63,19 @@ class _Purge:
         ahead = ids > UUID(state["after"]) if state["after"] else ids.is_not(None)
         last = connection.scalar(select(ids).where(ahead).order_by(ids).offset(_BATCH - 1).limit(1))
         here = (ahead & (ids <= last) if last else ahead) & self._not_spared
-        deleted = connection.execute(delete(self._table).where(here, self._finished)).rowcount
+        deleted = list(
+            connection.scalars(delete(self._table).where(here, self._finished).returning(ids))
+        )
         if self._unfinished is not None:
             for row in change.lock_all(here, self._unfinished):
                 change.delete(row)
-                deleted += 1
-        state = {"after": str(last or "end"), "deleted": state["deleted"] + deleted}
+                deleted.append(row.id)
+        if deleted:  # An entry for each row would keep much of what the delete is to free.
+            what = f"{len(deleted):,} from {min(deleted)} to {max(deleted)}, of {self._asked}"
+            self._ctx.client.policy.audit(
+                connection, "delete batch", "job", self._ctx.id, detail=what
+            )
+        state = {"after": str(last or "end"), "deleted": state["deleted"] + len(deleted)}
         self._ctx.record.hold(connection, saved=as_json(state))
         return state
 

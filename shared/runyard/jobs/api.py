@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
 import orjson
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 
 from runyard.access.models import Privilege
 from runyard.access.policy import Condition, Policy
@@ -108,7 +108,12 @@ class Jobs:
             timezone=checked("timezone", Name | None, timezone),
             **{"start" if recurrence else "postpone_until": start},
         )
-        return enqueue(self._stores, self._caller, [row], None, bulk=False)[0]
+        asked = f"{table}: {filter}" + (f" ({recurrence})" if recurrence else "")
+
+        def audit(within: Connection) -> None:
+            self._policy.audit(within, "bulk delete", "job", row["id"], detail=asked)
+
+        return enqueue(self._stores, self._caller, [row], None, bulk=False, also=audit)[0]
 
     def get(self, id: JobRef) -> Job:
         return reading.job_of(self._row(id, *reading.COLUMNS))

@@ -1,5 +1,7 @@
 """Enqueues jobs, by themselves or in the caller's transaction."""
 
+from collections.abc import Callable
+
 from sqlalchemy import Connection
 
 from runyard.access.policy import Policy
@@ -17,8 +19,14 @@ from runyard.stores.postgres import Refused
 
 
 def enqueue(
-    stores: Stores, caller: Caller, rows: list[Row], transaction: Transaction | None, bulk: bool
+    stores: Stores,
+    caller: Caller,
+    rows: list[Row],
+    transaction: Transaction | None,
+    bulk: bool,
+    also: Callable[[Connection], None] | None = None,
 ) -> list[Job]:
+    """`also` is done in the transaction that stores the jobs."""
     if not rows:
         return []
     Policy(stores, caller).require_team()
@@ -32,10 +40,12 @@ def enqueue(
             # A key that was taken has given back an earlier job, and starts no second series.
             created = {str(job.id) for job in jobs}
             series.store(postgres, within, [it for it in begun if it["job_id"] in created])
+        if within and also:
+            also(within)
         return jobs, woken
 
     def commit() -> tuple[list[Job], int | None]:
-        if not recurring:
+        if not (recurring or also):
             return insert(None)
         with postgres.transaction() as connection:
             return insert(connection)
