@@ -248,3 +248,51 @@ def test_a_bulk_delete_is_audited_when_asked_for_and_with_each_batch(site, yard,
     assert (batch.actor, batch.action) == ("Ana", "delete batch")
     assert batch.detail == f"500 from {jobs[0].id} to {jobs[499].id}, of jobs: statecode eq 0"
     assert ids(*ana.jobs.list(name="work")) == ids(jobs[-1])
+
+
+def test_an_occurrence_starts_only_if_its_owner_still_may(site, yard, access):
+    access.create_user("root", "system-administrator")
+    access.create_team("finance")
+    for name in ("ana", "bob", "root"):
+        access.add_to_team("finance", name)
+    access.create_user("cy")
+    for name in ("ana", "bob", "cy"):
+        access.share_job("echo", name)
+    daily = {"recurrence": "FREQ=DAILY"}
+    refusals = {
+        "Ana may not start 'echo'": yard.acting_as("ana").jobs.enqueue("echo", **daily).id,
+        "team 'finance'": yard.acting_as("bob", "finance").jobs.enqueue("echo", **daily).id,
+        "'cy' is disabled": yard.acting_as("cy").jobs.enqueue("echo", **daily).id,
+        "have a schedule": yard.acting_as("root").schedules.set("s", job="echo", **daily).job_id,
+    }
+    access.unshare_job("echo", "ana")
+    access.remove_from_team("finance", "bob")
+    access.update_user("cy", disabled=True)
+    access.update_user("root", roles=[])
+    site.job_worker()
+    for words, job in refusals.items():
+        ended = site.wait_job(job)
+        assert (ended.status_code, ended.error_code, ended.output) == (31, 2, None)
+        assert words in ended.friendly_message
+
+    access.share_job("echo", "ana")
+    [following] = yard.acting_as("ana").jobs.list("statecode eq 1 and owningteam eq null")
+    assert site.wait_job(yard.jobs.resume(following)).status_code == 30
+    yard.schedules.set("s", job="echo", **daily)
+    for _ in range(2):
+        assert site.wait_job(yard.schedules.run_now("s")).status_code == 30
+
+
+def test_changing_a_rule_takes_what_starting_the_series_does(yard, access):
+    ana, daily = yard.acting_as("ana"), {"recurrence": "FREQ=DAILY"}
+    for privilege in ("read", "write"):
+        access.set_privilege("ana", privilege, "all")
+    for job in (ana.jobs.enqueue("work", **daily), ana.jobs.bulk_delete("depth eq 0", **daily)):
+        assert ana.jobs.set_recurrence(job, "FREQ=HOURLY").recurrence_pattern == "FREQ=HOURLY"
+    for job in (
+        yard.jobs.enqueue("payroll", **daily),
+        yard.jobs.bulk_delete("attempt gt 0", table="runs", **daily),
+        yard.schedules.set("s", job="work", **daily).job_id,
+    ):
+        with pytest.raises(PermissionDenied):
+            ana.jobs.set_recurrence(job, "FREQ=HOURLY")

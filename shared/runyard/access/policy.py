@@ -22,7 +22,7 @@ from runyard.access.grants import SYSTEM, Grants, grants_of, grants_query
 from runyard.access.models import Privilege, Scope
 from runyard.caller import Caller
 from runyard.errors import NotFound, PermissionDenied
-from runyard.jobs.codes import StatusCode
+from runyard.jobs.codes import RESERVED_PREFIX, StatusCode
 from runyard.stores.access_tables import audit, system_user, team
 from runyard.stores.connect import Stores
 from runyard.stores.job_tables import job
@@ -82,6 +82,16 @@ class Policy:
         grants = grants or self.grants
         for name in () if grants.admin else names:
             self.require(name in grants.flows, f"start {name!r}", "those it is shared with")
+
+    def require_series(self, series: Any, grants: Grants) -> None:
+        """For keeping a series going, or changing its rule: what it takes to start it."""
+        handler, data = series["template"]["handler"], series["template"]["data"]
+        if series["name"]:
+            self.require(grants.admin, "have a schedule", "admins")
+        elif not handler.startswith(RESERVED_PREFIX):
+            self.require_shared([handler], grants)
+        elif data.get("table") == "runs":
+            self.require(grants.admin, "delete runs", "admins")
 
     def require_team(self) -> None:
         """For starting jobs that the caller's team is to own."""

@@ -41,7 +41,7 @@ class JobContext(Context):
         self.record.say(f"{message} ({count})" if message and count else message or count)
 
     def prepare(self) -> None:
-        """Fetch data that is in a blob, and give up an occurrence that is too late."""
+        """Fetch data that is in a blob, and give up a late or forbidden occurrence."""
         self.record.prepare()
 
     def interrupt(self, result: Result) -> NoReturn:

@@ -38,6 +38,8 @@ class Progress:
     def prepare(self) -> None:
         attempt = self._attempt
         postgres, first_try = self._stores.postgres, attempt.recurs and attempt.number == 1
+        if why := first_try and self.patiently(lambda: series.refusal(self._stores, attempt.id)):
+            self._interrupt(Result("refused", code="PermissionDenied", message=why))
         if late := first_try and self.patiently(lambda: series.lateness(postgres, attempt.id)):
             self._interrupt(Result("missed", message=f"Missed: it was {late:,.0f} s late."))
         if not attempt.inputs:

@@ -200,7 +200,10 @@ class Jobs:
             checked("start", Moment | None, start),
             checked("timezone", Name | None, timezone),
         )
-        step = _Step(lambda change, row: steering.set_recurrence(change, row, *rule), recurrence)
+        require = partial(self._policy.require_series, grants=self._policy.grants)
+        step = _Step(
+            lambda change, row: steering.set_recurrence(change, row, require, *rule), recurrence
+        )
         return self._change("set recurrence", {id_of(id): step})[0]
 
     def delete(self, id: JobRef, *, if_modified_on: datetime | None = None) -> None:

@@ -200,7 +200,7 @@ def set_schedule(
 
     pending, found = held
     template = series.template_of(row)
-    _store(connection, found, template=template, catch_up_within=catch_up_within)
+    _store(connection, found, owner=owner, template=template, catch_up_within=catch_up_within)
     started = series.under_way(found, pending.attempt)
     if not started:  # It has the old handler and data, so a new one takes its place.
         _store(connection, found, job_id=row["id"])

@@ -5,17 +5,21 @@ Times come from Postgres's clock. An occurrence's row is locked before its serie
 
 from datetime import datetime, timedelta
 from typing import Any
+from uuid import UUID
 
 from sqlalchemy import Connection, delete, func, select, update
 from sqlalchemy.dialects.postgresql import insert
 
-from runyard.errors import InvalidInput
+from runyard.access.policy import Policy
+from runyard.caller import Caller
+from runyard.errors import InvalidInput, PermissionDenied
 from runyard.ids import new_ids
 from runyard.jobs.codes import ZONE_CODES, StatusCode
 from runyard.jobs.inserting import insert_jobs
 from runyard.jobs.requests import Row
 from runyard.recurrence.pattern import parse
 from runyard.recurrence.rule import Rule, default_start
+from runyard.stores.connect import Stores
 from runyard.stores.job_tables import job, series
 from runyard.stores.postgres import Postgres, as_json
 
@@ -146,6 +150,19 @@ def lateness(postgres: Postgres, job_id: str) -> float | None:
         due = max(found.due_on, rule_of(found._mapping).latest(found.now) or found.due_on)
         if (late := float((found.now - due).total_seconds())) > found.catch_up_within:
             return late
+    return None
+
+
+def refusal(stores: Stores, job_id: str) -> str | None:
+    """Why the owner of an occurrence's series may no longer start it, if that is so."""
+    for found in stores.postgres.rows(select(series).where(series.c.job_id == job_id)):
+        team = found.template.get("team")
+        policy = Policy(stores, Caller(found.owner, team and UUID(team)))
+        try:
+            policy.require_series(found._mapping, policy.grants)
+            policy.require_team()
+        except PermissionDenied as error:
+            return str(error)
     return None
 
 

@@ -1,6 +1,6 @@
 """An operator's changes to a job that go beyond one action."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import datetime
 from typing import Any
 
@@ -72,8 +72,14 @@ def update(change: JobChange, row: Any, columns: dict[str, Any]) -> None:
 
 
 def set_recurrence(
-    change: JobChange, row: Any, recurrence: str, start: datetime | None, timezone: str | None
+    change: JobChange,
+    row: Any,
+    require: Callable[[Any], None],
+    recurrence: str,
+    start: datetime | None,
+    timezone: str | None,
 ) -> None:
+    """`require` is given the series, and raises unless the caller may change it."""
     job_id, connection = row.id, change.connection
     its_series = select(job_tables.series).where(job_tables.series.c.job_id == job_id)
     found = connection.execute(its_series.with_for_update()).mappings().first()
@@ -81,6 +87,7 @@ def set_recurrence(
         raise InvalidState("Cannot change a platform job. It can only be deleted.")
     if not found:
         raise InvalidState(f"Job {job_id} is not the unfinished occurrence of a recurring job.")
+    require(found)
     now, timezone = series.now_in(connection), timezone or found["timezone"]
     times = series.timing(
         now, recurrence, start or series.kept_start(found, recurrence, timezone), timezone
