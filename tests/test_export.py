@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+from functools import partial
 
 import pytest
 
@@ -65,3 +66,11 @@ def test_the_command_writes_a_file_or_prints(site, yard, monkeypatch, capsys, tm
     assert (tmp_path / "runs.csv").read_text("utf-8-sig").startswith("id,flow,batch,key,state,")
     assert main.run(["export", "runs", "-o", str(tmp_path / "no/runs.csv")]) == 1
     assert "Cannot write" in capsys.readouterr().err
+
+
+def test_a_number_is_not_taken_for_a_time(yard):
+    for since in ("20270105", "-1.5", b"20270105", 20270105, 1.8e9):
+        for search in (yard.runs.list, partial(export.runs_csv, yard)):
+            with pytest.raises(InvalidInput, match="since: must be a time like"):
+                search(since=since)
+    assert yard.runs.list(since="2027-01-05T00:00:00Z") == []

@@ -207,6 +207,8 @@ ANY_RUN = {"flow": "simulate", "target": "g"}
         ("SubmitRun", ANY_RUN | {"key": "\0"}, 400, "NUL"),
         ("SubmitRun", ANY_RUN | {"inputs": {"\ud800": 1}}, 400, "surrogate"),
         ("StartJob", {"name": "a", "postponeUntil": "2030-01-01T00:00:00"}, 400, "timezone"),
+        ("StartJob", {"name": "a", "postponeUntil": "20270105"}, 400, "a time like"),
+        ("BulkDelete", {"QuerySet": [JOBS], "StartDateTime": 20270105}, 400, "a time like"),
         ("BulkDelete", {"QuerySet": [JOBS], "SendEmailNotification": True}, 501, "not supported"),
         ("BulkDelete", {"QuerySet": [JOBS | {"TopCount": 5}]}, 400, "TopCount"),
         ("BulkDelete", {"QuerySet": [JOBS | {"LinkEntities": [{}]}]}, 400, "LinkEntities"),

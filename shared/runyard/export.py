@@ -11,16 +11,14 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
 import orjson
-from pydantic import AwareDatetime
 from sqlalchemy import ColumnElement, Table, select
 
-from runyard.jobs.entities import JOBS, matching
+from runyard.jobs import reading as job_reading
 from runyard.jobs.models import JobRef
-from runyard.jobs.reading import id_of
+from runyard.runs import reading as run_reading
 from runyard.runs.models import State
 from runyard.stores.job_tables import job
 from runyard.stores.tables import run
-from runyard.values import checked, checked_name
 
 if TYPE_CHECKING:
     from runyard.client import Client
@@ -56,18 +54,9 @@ def runs_csv(
     until: datetime | None = None,
 ) -> Iterator[str]:
     """The filters are those of `runs.list`."""
-    names = {"target": target, "flow": flow, "machine": machine, "batch": batch}
-    wanted = [
-        run.c[field] == checked_name(field, name)
-        for field, name in names.items()
-        if name is not None
-    ]
-    if state is not None:
-        wanted.append(run.c.state == checked("state", State, state).value)
-    if since is not None:
-        wanted.append(run.c.enqueued_on >= checked("since", AwareDatetime, since))
-    if until is not None:
-        wanted.append(run.c.enqueued_on < checked("until", AwareDatetime, until))
+    wanted = run_reading.filters(
+        state, since, until, target=target, flow=flow, machine=machine, batch=batch
+    )
     return _pages(yard, run, _RUN_COLUMNS, wanted)
 
 
@@ -79,11 +68,7 @@ def jobs_csv(
     parent: JobRef | None = None,
 ) -> Iterator[str]:
     """The filters are those of `jobs.list`."""
-    wanted = [] if name is None else [job.c.name == checked_name("name", name)]
-    if filter is not None:
-        wanted.append(matching(yard.policy, JOBS, filter))
-    if parent is not None:
-        wanted.append(job.c.parent_id == id_of(parent))
+    wanted = job_reading.filters(yard.policy, filter, name, parent)
     return _pages(yard, job, _JOB_COLUMNS, wanted)
 
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from functools import cache
 from typing import Annotated, Any
 
@@ -40,9 +40,21 @@ Name = Annotated[
     str, StringConstraints(min_length=1, max_length=MAX_NAME, pattern=r"^[^\x00-\x1f\x7f]*$")
 ]
 Names = Annotated[frozenset[Name], BeforeValidator(one_or_many)]
+
+
+def _written_out(value: Any) -> Any:
+    if isinstance(value, date) or (isinstance(value, str) and re.match(r"\d{4}-\d\d-\d\d", value)):
+        return value
+    raise ValueError("must be a time like 2030-01-31T14:05:00Z")
+
+
+# Pydantic would take a number, even the text "20300131", for seconds since 1970.
+NO_EPOCH = BeforeValidator(_written_out)
 # Well within what every time zone can show.
 Moment = Annotated[
-    AwareDatetime, Field(ge=datetime(1000, 1, 1, tzinfo=UTC), lt=datetime(9998, 1, 1, tzinfo=UTC))
+    AwareDatetime,
+    Field(ge=datetime(1000, 1, 1, tzinfo=UTC), lt=datetime(9998, 1, 1, tzinfo=UTC)),
+    NO_EPOCH,
 ]
 Seconds = Annotated[float, Field(gt=0, le=_TEN_YEARS, allow_inf_nan=False)]
 Several = Annotated[int, Field(ge=1, le=10_000)]

@@ -258,11 +258,7 @@ class Jobs:
         offset: int = 0,
     ) -> list[Job]:
         """Jobs, newest first. `filter` is OData, such as "statuscode eq 30"."""
-        wanted = [] if name is None else [job.c.name == checked_name("name", name)]
-        if filter is not None:
-            wanted.append(matching(self._policy, JOBS, filter))
-        if parent is not None:
-            wanted.append(job.c.parent_id == id_of(parent))
+        wanted = reading.filters(self._policy, filter, name, parent)
         limit, offset = checked("limit", Count, limit), checked("offset", Count, offset)
         return reading.search(self._stores.postgres, [self._visible, *wanted], limit, offset)
 

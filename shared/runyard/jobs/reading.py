@@ -5,11 +5,13 @@ from uuid import UUID
 
 from sqlalchemy import ColumnElement, Connection, Text, cast, func, select
 
+from runyard.access.policy import Policy
 from runyard.errors import NotFound
+from runyard.jobs.entities import JOBS, matching
 from runyard.jobs.models import Job, JobRef
 from runyard.stores.job_tables import file_attachment, job
 from runyard.stores.postgres import Postgres
-from runyard.values import checked
+from runyard.values import checked, checked_name
 
 COLUMNS = [job.c[name].label(name) for name in Job.model_fields]
 
@@ -31,6 +33,17 @@ def row_of(postgres: Postgres, visible: ColumnElement[bool], job_id: UUID, *colu
 
 def get_within(connection: Connection, job_id: UUID) -> Job:
     return job_of(connection.execute(select(*COLUMNS).where(job.c.id == job_id)).one())
+
+
+def filters(
+    policy: Policy, filter: str | None, name: str | None, parent: JobRef | None
+) -> list[ColumnElement[bool]]:
+    wanted = [] if name is None else [job.c.name == checked_name("name", name)]
+    if filter is not None:
+        wanted.append(matching(policy, JOBS, filter))
+    if parent is not None:
+        wanted.append(job.c.parent_id == id_of(parent))
+    return wanted
 
 
 def search(

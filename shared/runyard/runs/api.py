@@ -107,9 +107,10 @@ class Runs:
         offset: int = 0,
     ) -> list[Run]:
         """Runs, newest first. `since` and `until` apply to the time of enqueueing."""
-        names = {"target": target, "flow": flow, "machine": machine, "batch": batch}
-        postgres = self._stores.postgres
-        return reading.search(postgres, self._visible, names, state, since, until, limit, offset)
+        wanted = reading.filters(
+            state, since, until, target=target, flow=flow, machine=machine, batch=batch
+        )
+        return reading.search(self._stores.postgres, [self._visible, *wanted], limit, offset)
 
     def queue(self, target: str, limit: int = 100, offset: int = 0) -> builtins.list[QueueEntry]:
         """A group's running runs, and then its waiting ones in order."""

@@ -40,16 +40,9 @@ def get(postgres: Postgres, visible: Condition, run_id: UUID) -> Run:
     return run_of(row_of(postgres, visible, run_id, *COLUMNS))
 
 
-def search(
-    postgres: Postgres,
-    visible: Condition,
-    names: dict[str, str | None],
-    state: State | str | None,
-    since: datetime | None,
-    until: datetime | None,
-    limit: int,
-    offset: int,
-) -> list[Run]:
+def filters(
+    state: State | str | None, since: datetime | None, until: datetime | None, **names: str | None
+) -> list[Condition]:
     wanted = [
         run.c[field] == checked(field, Name, name)
         for field, name in names.items()
@@ -61,7 +54,11 @@ def search(
         wanted.append(run.c.enqueued_on >= checked("since", Moment, since))
     if until is not None:
         wanted.append(run.c.enqueued_on < checked("until", Moment, until))
-    newest_first = select(*COLUMNS).where(visible, *wanted).order_by(run.c.id.desc())
+    return wanted
+
+
+def search(postgres: Postgres, wanted: list[Condition], limit: int, offset: int) -> list[Run]:
+    newest_first = select(*COLUMNS).where(*wanted).order_by(run.c.id.desc())
     page = newest_first.limit(checked("limit", Count, limit))
     return [run_of(row) for row in postgres.rows(page.offset(checked("offset", Count, offset)))]
 

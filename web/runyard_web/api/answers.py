@@ -1,12 +1,14 @@
 """Responses, with Dataverse's headers and its form of times."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
+from datetime import UTC
 from typing import Annotated, Any
 
 import orjson
 from fastapi import Response
-from pydantic import AfterValidator, AwareDatetime
+from pydantic import AfterValidator
+
+from runyard.values import Moment
 
 NAMESPACE = "Microsoft.Dynamics.CRM"
 # Files and logs are users' own content, which a browser must not take for a page.
@@ -15,14 +17,7 @@ _JSON = "application/json; odata.metadata=minimal"
 _TIMES = orjson.OPT_UTC_Z | orjson.OPT_OMIT_MICROSECONDS
 
 
-def _in_utc(time: datetime) -> datetime:
-    try:
-        return time.astimezone(UTC)
-    except OverflowError:
-        raise ValueError("is out of range") from None
-
-
-Time = Annotated[AwareDatetime, AfterValidator(_in_utc)]
+Time = Annotated[Moment, AfterValidator(lambda time: time.astimezone(UTC))]
 
 
 def encoded(value: Any) -> bytes:
