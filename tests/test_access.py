@@ -296,3 +296,16 @@ def test_changing_a_rule_takes_what_starting_the_series_does(yard, access):
     ):
         with pytest.raises(PermissionDenied):
             ana.jobs.set_recurrence(job, "FREQ=HOURLY")
+
+
+def test_the_trail_finds_users_and_teams_in_any_letter_case(yard, access):
+    access.revoke_token(access.create_token("ANA"))
+    access.create_team("Finance")
+    access.delete_team("FINANCE")
+    ana = yard.acting_as("ana")
+    ana.jobs.cancel(ana.jobs.enqueue("work"))
+    actions = [it.action for it in access.audit(subject="aNa")]
+    assert actions == ["revoke token", "create token", "create"]
+    assert [it.action for it in access.audit(subject="Finance")] == ["delete", "create"]
+    assert [it.actor for it in access.audit(actor="ANA")] == ["Ana"]
+    assert access.audit(subject="G") == []

@@ -12,13 +12,13 @@ from sqlalchemy import ColumnElement, Connection, delete, func, insert, select
 from runyard.access.grants import grants_of, grants_query
 from runyard.access.models import AuditEntry, Token
 from runyard.access.people import id_of
-from runyard.access.policy import Policy
+from runyard.access.policy import CASELESS_KINDS, Policy
 from runyard.access.sharing import Sharing
 from runyard.errors import InvalidInput, NotFound, PermissionDenied
 from runyard.stores import access_tables as tables
 from runyard.stores.access_tables import system_user
 from runyard.stores.connect import Stores
-from runyard.values import Count, Moment, Name, checked
+from runyard.values import Count, Moment, Name, account_of, checked, checked_name
 
 if TYPE_CHECKING:
     from runyard.client import Client
@@ -108,9 +108,15 @@ class Access(Sharing):
     ) -> list[AuditEntry]:
         """Newest first. A `subject` is an id, or the name of a machine, group, user and so on."""
         self._policy.require_admin("read the audit trail")
-        given = {"actor": actor, "subject": subject}
-        wanted = {name: checked(name, Name, str(it)) for name, it in given.items() if it}
-        page = select(tables.audit).filter_by(**wanted).order_by(tables.audit.c.id.desc())
+        entry = tables.audit.c
+        page = select(tables.audit).order_by(entry.id.desc())
+        if actor:
+            named = system_user.c.account == account_of(checked_name("actor", actor))
+            page = page.where(entry.actor.in_(select(system_user.c.name).where(named)))
+        if subject:
+            name = checked_name("subject", str(subject))
+            folded = entry.kind.in_(CASELESS_KINDS) & (entry.subject == account_of(name))
+            page = page.where((entry.subject == name) | folded)
         page = page.limit(checked("limit", Count, limit)).offset(checked("offset", Count, offset))
         return [AuditEntry.model_validate(it._asdict()) for it in self._stores.postgres.rows(page)]
 

@@ -27,9 +27,11 @@ from runyard.stores.access_tables import audit, system_user, team
 from runyard.stores.connect import Stores
 from runyard.stores.job_tables import job
 from runyard.stores.tables import SYSTEM_USER, run
-from runyard.values import MAX_MESSAGE, escaped
+from runyard.values import MAX_MESSAGE, account_of, escaped
 
 Condition = ColumnElement[bool]
+# The audit trail has these subjects case-folded, however they were typed.
+CASELESS_KINDS = ("user", "team")
 
 
 class Policy:
@@ -121,6 +123,8 @@ class Policy:
         """Record an action, in the transaction that takes it."""
         entry = {"actor": self.user, "action": action, "kind": kind}
         entry["detail"] = escaped(str(detail), MAX_MESSAGE)
+        if kind in CASELESS_KINDS:
+            subjects = tuple(account_of(str(it)) for it in subjects)
         if subjects:
             adding = insert(audit).execution_options(**self._stores.postgres.in_namespace)
             within.execute(adding.values(entry), [{"subject": str(it)} for it in subjects])
