@@ -309,3 +309,14 @@ def test_the_trail_finds_users_and_teams_in_any_letter_case(yard, access):
     assert [it.action for it in access.audit(subject="Finance")] == ["delete", "create"]
     assert [it.actor for it in access.audit(actor="ANA")] == ["Ana"]
     assert access.audit(subject="G") == []
+
+
+def test_a_users_jobs_move_with_them_and_their_teams_stay(yard, access):
+    access.create_business_unit("north")
+    access.create_team("finance")
+    access.add_to_team("finance", "ana")
+    access.set_privilege("bob", "read", "business-unit")
+    own, teams = (yard.acting_as("ana", it).jobs.enqueue("work") for it in (None, "finance"))
+    moved = access.update_user("ana", business_unit="north")
+    assert yard.jobs.get(own).owning_business_unit == moved.business_unit_id
+    assert ids(*yard.acting_as("bob").jobs.list()) == ids(teams)

@@ -89,7 +89,8 @@ class People:
             raise InvalidInput("Give roles, business_unit or disabled.")
         with self._changing("update", "user", name, values) as change:
             if business_unit is not None:
-                values["business_unit"] = id_of(change, business_unit, _UNIT)
+                values["business_unit"] = unit = id_of(change, business_unit, _UNIT)
+                _move_jobs(change, id_of(change, name, system_user), unit)
             _update_user(change, name, values)
         return self._user(name)
 
@@ -200,6 +201,13 @@ def _update_user(change: Connection, name: str, values: dict[str, Any]) -> None:
         raise InvalidState(f"The user {SYSTEM_USER!r} is built in, and cannot be changed.")
     its_row = system_user.c.id == id_of(change, name, system_user)
     change.execute(update(system_user).where(its_row).values(values))
+
+
+def _move_jobs(change: Connection, user: UUID, unit: UUID) -> None:
+    """Locks them in the order that every other change to jobs does."""
+    theirs = select(job.c.id).where(job.c.owning_user == user, job.c.owning_business_unit != unit)
+    locked = theirs.order_by(job.c.id).with_for_update(key_share=True).correlate(None)
+    change.execute(update(job).where(job.c.id.in_(locked)).values(owning_business_unit=unit))
 
 
 def _membership(change: Connection, team: str, user: str) -> dict[str, UUID]:
