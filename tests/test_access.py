@@ -320,3 +320,18 @@ def test_a_users_jobs_move_with_them_and_their_teams_stay(yard, access):
     moved = access.update_user("ana", business_unit="north")
     assert yard.jobs.get(own).owning_business_unit == moved.business_unit_id
     assert ids(*yard.acting_as("bob").jobs.list()) == ids(teams)
+
+
+def test_connections_go_with_their_group(yard, access):
+    yard.groups.create("h")
+    for name in "gh":
+        access.create_connection(f"to {name}", name, "robot")
+        access.share_connection(f"to {name}", "ana")
+    yard.groups.delete("g")
+    assert [it.name for it in access.connections()] == ["to h"]
+    assert access.audit(subject="to g")[0].action == "delete"
+    with pytest.raises(NotFound):
+        access.create_connection("to g", "g", "robot")
+    yard.groups.create("g")
+    access.create_connection("to g", "g", "robot")
+    assert [it.name for it in yard.acting_as("ana").groups.list()] == ["h"]

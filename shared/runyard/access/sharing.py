@@ -2,13 +2,15 @@
 
 import re
 
+import sqlalchemy
 from sqlalchemy import delete, func, select
 from sqlalchemy.dialects.postgresql import insert
 
 from runyard.access.models import Connection, GroupRole, Share
 from runyard.access.people import People, id_of
 from runyard.errors import InvalidInput, InvalidState, NotFound, missing
-from runyard.fleet.changes import require_group
+from runyard.fleet.changes import no_such_group
+from runyard.stores import tables
 from runyard.stores.access_tables import callback_host, connection, share, system_user, team
 from runyard.values import Name, checked, checked_name
 
@@ -29,8 +31,6 @@ class Sharing(People):
 
     def share_group(self, group: str, user: str, role: GroupRole | str = "user") -> None:
         """A user may run there under their own name. A co-owner also steers the queue."""
-        self._policy.require_admin("manage access")
-        require_group(self._stores.postgres, group)
         self._share("group", group, user, checked("role", GroupRole, role))
 
     def unshare_group(self, group: str, user: str) -> None:
@@ -40,7 +40,7 @@ class Sharing(People):
         """Name a target and a user to run as, so that the pair can be shared."""
         new = {"name": name, "target": target, "run_as": checked("run_as", Name | None, run_as)}
         with self._changing("create", "connection", name, f"{run_as} on {target}") as change:
-            require_group(self._stores.postgres, target, "target")
+            self._hold_group(change, target, "target")
             adding = insert(connection).values(new).on_conflict_do_nothing()
             if not change.scalar(adding.returning(connection.c.name)):
                 raise InvalidState(f"The connection {name!r} already exists.")
@@ -97,8 +97,16 @@ class Sharing(People):
             host for (host,) in self._stores.postgres.rows(select(callback_host).order_by("host"))
         ]
 
+    def _hold_group(self, change: sqlalchemy.Connection, name: str, called: str) -> None:
+        """So that a delete of the group comes before this change, or else sees it."""
+        its_row = select(tables.group.c.name).filter_by(name=checked_name(called, name))
+        if not change.scalar(its_row.with_for_update(read=True, key_share=True)):
+            raise no_such_group(self._stores.postgres, name, called)
+
     def _share(self, kind: str, name: str, user: str, role: GroupRole = GroupRole.USER) -> None:
         with self._changing("share", kind, name, f"with {user}, as {role}") as change:
+            if kind == "group":
+                self._hold_group(change, name, "group")
             principal = id_of(change, user, system_user, team)
             new = insert(share).values(principal=principal, kind=kind, name=name, role=str(role))
             change.execute(new.on_conflict_do_update(share.primary_key, set_={"role": str(role)}))

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from types import EllipsisType
 from typing import Any
 
-from sqlalchemy import delete, exists, func, select
+from sqlalchemy import Connection, delete, exists, func, select
 
 from runyard.access.policy import Policy
 from runyard.errors import InvalidInput, InvalidState, missing
@@ -13,6 +13,7 @@ from runyard.fleet.changes import FleetChange, changing, no_such_group
 from runyard.fleet.models import Group
 from runyard.queues.entries import QUEUED
 from runyard.queues.queue import Queue
+from runyard.stores import access_tables
 from runyard.stores.access_tables import share
 from runyard.stores.connect import Stores
 from runyard.stores.tables import flow, flow_duration, flow_schema, group, machine, run
@@ -121,8 +122,16 @@ class Groups:
             for table in (flow_schema, flow_duration):
                 connection.execute(delete(table).filter_by(group_name=name))
             connection.execute(delete(share).filter_by(kind="group", name=name))
+            self._delete_connections(connection, name)
             self._policy.audit(connection, "delete", "group", name)
         self._stores.redis.attempt(Queue(self._stores, name).drop)
+
+    def _delete_connections(self, within: Connection, target: str) -> None:
+        """Or they would open a later group of the same name."""
+        table = access_tables.connection
+        names = within.scalars(delete(table).filter_by(target=target).returning(table.c.name)).all()
+        within.execute(delete(share).where(share.c.kind == "connection", share.c.name.in_(names)))
+        self._policy.audit(within, "delete", "connection", *names, detail="with its group")
 
     @contextmanager
     def _changing(self, name: str, action: str, detail: object) -> Iterator[FleetChange]:
