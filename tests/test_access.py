@@ -60,6 +60,7 @@ def test_a_change_of_access_shows_at_once_and_a_user_cannot_widen_it(site, yard,
         lambda: ana.access.share_flow("work", "ana"),
         lambda: ana.access.create_token("system"),
         lambda: ana.access.audit(),
+        lambda: ana.access.callback_hosts(),
         lambda: ana.schedules.set("s", "FREQ=DAILY", job="work"),
         lambda: ana.groups.create("mine"),
     ):
@@ -68,6 +69,7 @@ def test_a_change_of_access_shows_at_once_and_a_user_cannot_widen_it(site, yard,
 
 
 def test_slips_are_refused(access):
+    access.create_team("finance")
     for error, attempt in (
         (InvalidState, lambda: access.create_user("ana")),
         (InvalidState, lambda: access.create_team("BOB")),
@@ -77,6 +79,7 @@ def test_slips_are_refused(access):
         (NotFound, lambda: access.create_user("cy", business_unit="nowhere")),
         (NotFound, lambda: access.unshare_flow("wrok", "ana")),
         (NotFound, lambda: access.share_group("h", "ana")),
+        (NotFound, lambda: access.remove_from_team("finance", "ana")),
     ):
         with pytest.raises(error):
             attempt()

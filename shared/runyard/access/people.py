@@ -11,7 +11,7 @@ from sqlalchemy.dialects.postgresql import insert
 
 from runyard.access.models import BusinessUnit, Privilege, Role, Scope, Team, User
 from runyard.access.policy import Policy
-from runyard.errors import InvalidInput, InvalidState, missing
+from runyard.errors import InvalidInput, InvalidState, NotFound, missing
 from runyard.stores import access_tables as tables
 from runyard.stores.access_tables import share, system_user, team_member
 from runyard.stores.connect import Stores
@@ -129,7 +129,9 @@ class People:
 
     def remove_from_team(self, team: str, user: str) -> None:
         with self._changing("remove member", "team", team, user) as change:
-            change.execute(delete(team_member).filter_by(**_membership(change, team, user)))
+            leaving = delete(team_member).filter_by(**_membership(change, team, user))
+            if not change.execute(leaving).rowcount:
+                raise NotFound(f"The user {user!r} is not in the team {team!r}.")
 
     def business_units(self) -> list[BusinessUnit]:
         self._policy.require_reader("list business units")

@@ -93,6 +93,7 @@ class Sharing(People):
                 raise NotFound(f"The callback host {host!r} is not allowed anyway.")
 
     def callback_hosts(self) -> list[str]:
+        self._policy.require_reader("list callback hosts")
         return [
             host for (host,) in self._stores.postgres.rows(select(callback_host).order_by("host"))
         ]

@@ -6,7 +6,7 @@ from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 from urllib.parse import SplitResult, urlsplit
 
-from sqlalchemy import Connection, update
+from sqlalchemy import Connection, select, update
 
 from runyard.caller import Caller
 from runyard.errors import InvalidInput
@@ -15,6 +15,7 @@ from runyard.jobs.enqueue import enqueue
 from runyard.jobs.requests import row_for
 from runyard.queues.queue import Queue
 from runyard.runs.models import Run
+from runyard.stores.access_tables import callback_host
 from runyard.stores.job_tables import job
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ def allowed_url(client: "Client", url: str) -> SplitResult:
             "with no user name or password"
         )
     parts = urlsplit(url)
-    if parts.hostname not in client.access.callback_hosts():
+    if not client.stores.postgres.rows(select(callback_host).filter_by(host=parts.hostname)):
         raise InvalidInput(f"callbackUrl: an admin has not allowed callbacks to {parts.hostname}")
     return parts
 
