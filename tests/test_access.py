@@ -338,3 +338,29 @@ def test_connections_go_with_their_group(yard, access):
     yard.groups.create("g")
     access.create_connection("to g", "g", "robot")
     assert [it.name for it in yard.acting_as("ana").groups.list()] == ["h"]
+
+
+def test_groups_and_machines_tell_nothing_of_hidden_flows_and_runs(site, yard, access):
+    machine, ana, bob = (
+        site.puppet(slots=2, flows=["work", "payroll"]),
+        *map(yard.acting_as, ("ana", "bob")),
+    )
+    site.puppet("m2", "vault", flows=["spy"])
+    access.share_group("g", "bob", "co-owner")
+    site.submit("payroll"), site.submit("work")
+    machine.turn()
+    bob.groups.set_limit("g", "cap", 1, ["payroll"])
+    reason = "Quarantined after 5 failures in a row, lastly payroll: no, never"
+    yard.machines.set_maintenance("m1", True, reason)
+
+    seen = [it.machines.get("m1") for it in (ana, bob, yard)]
+    assert [(it.running, it.flows, it.maintenance_reason) for it in seen] == [
+        (1, ("work",), "Quarantined after 5 failures in a row."),
+        (2, ("work",), reason),
+        (2, ("payroll", "work"), reason),
+    ]
+    assert [list(it.groups.get("g").limits) for it in (ana, bob)] == [[], ["cap"]]
+    for name in ("payrol", "spy"):
+        with pytest.raises(NotFound) as refusal:
+            bob.groups.set_limit("g", "cap", 1, [name])
+        assert "Did you mean" not in str(refusal.value)

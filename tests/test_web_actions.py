@@ -395,3 +395,18 @@ def test_a_callback_goes_only_to_a_host_that_is_still_allowed(web, api, yard, gr
     yard.runs.cancel(run_id)
     assert "has not allowed" in web.site.wait_job(callback_of(yard, run_id)).friendly_message
     assert receiver.received == []
+
+
+def test_limits_and_a_quarantines_cause_are_for_those_who_see_the_whole_queue(web, yard, group):
+    yard.groups.set_limit(group, "cap", 1, ["simulate"])
+    yard.machines.set_maintenance(group, True, "Quarantined after 5 failures, lastly spy: caught")
+    path = f"flowmachines(name='{group}')"
+    row = web.ana.read(path, expand="flowmachinegroupid")
+    assert (row["maintenancereason"], row["flowmachinegroupid"]["limits"]) == (
+        "Quarantined after 5 failures.",
+        {},
+    )
+    assert web.ana.rows("flowmachines", filter="contains(maintenancereason,'spy')") == []
+    yard.access.share_group(group, "ana", "co-owner")
+    row = web.ana.read(path, expand="flowmachinegroupid")
+    assert "spy" in row["maintenancereason"] and "cap" in row["flowmachinegroupid"]["limits"]

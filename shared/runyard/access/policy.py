@@ -7,21 +7,26 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sqlalchemy import (
+    ColumnClause,
     ColumnElement,
     Connection,
     FromClause,
     Select,
+    case,
     exists,
     false,
+    func,
     insert,
     select,
     true,
+    type_coerce,
 )
 
 from runyard.access.grants import SYSTEM, Grants, grants_of, grants_query
 from runyard.access.models import Privilege, Scope
 from runyard.caller import Caller
 from runyard.errors import NotFound, PermissionDenied
+from runyard.fleet.models import QUARANTINED_AFTER
 from runyard.jobs.codes import RESERVED_PREFIX, StatusCode
 from runyard.stores.access_tables import audit, system_user, team
 from runyard.stores.connect import Stores
@@ -52,6 +57,22 @@ class Policy:
     def visible(self, table: FromClause) -> Condition:
         """The rows of a table, or of an alias of one, that the user may see."""
         return _visible(self.grants, table)
+
+    def shown(self, column: ColumnClause[Any]) -> ColumnElement[Any]:
+        """A column of a visible row, less what it tells of other people's flows and runs."""
+        hidden: ColumnElement[Any]
+        match column.key, column.table:
+            case "limits", FromClause(c=row):
+                home, hidden = row.name, func.jsonb_build_object()
+            case "maintenance_reason", FromClause(c=row):
+                last_failure = f"^({QUARANTINED_AFTER} [^,]*),.*"
+                home, hidden = row.group_name, func.regexp_replace(column, last_failure, r"\1.")
+            case _:
+                return column
+        if (grants := self.grants).sees_all:
+            return column
+        whole = _among(home, grants.managed_groups)
+        return type_coerce(case((whole, column), else_=hidden), column.type)
 
     def jobs_open_to(self, privilege: Privilege) -> Condition:
         grants = self.grants

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from types import EllipsisType
 from typing import Any
 
-from sqlalchemy import Connection, delete, exists, func, select
+from sqlalchemy import ColumnElement, Connection, delete, exists, func, select
 
 from runyard.access.policy import Policy
 from runyard.errors import InvalidInput, InvalidState, missing
@@ -21,7 +21,7 @@ from runyard.values import Count, Names, Seconds, Several, checked, checked_name
 
 _MEMBERS = select(machine.c.name).where(machine.c.group_name == group.c.name).order_by("name")
 _GROUPS = select(
-    group,
+    *(it for it in group.c if it is not group.c.limits),
     func.coalesce(group.c.extended, group.c.extended_detected).label("extended_active"),
     func.array(_MEMBERS.scalar_subquery()).label("machines"),
 ).order_by(group.c.name)
@@ -89,23 +89,25 @@ class Groups:
         """
         name, at_most = checked_name("name", name), checked("at_most", Count | None, at_most)
         named = sorted(checked("flows", Names, flows))
+        visible = self._policy.visible(flow)
         with self._changing(group, "set limit", f"{name}: {at_most} of {named}") as change:
             change.update_group(group)
-            _set_limit(change, group, name, at_most, named)
+            _set_limit(change, group, name, at_most, named, visible)
             change.update_machines(machine.c.group_name == group)
         return self.get(group)
 
     def get(self, name: str) -> Group:
-        postgres, visible = self._stores.postgres, self._policy.visible(group)
-        for row in postgres.rows(
-            _GROUPS.where(group.c.name == checked_name("name", name), visible)
-        ):
-            return Group.model_validate(row._asdict())
-        raise no_such_group(postgres, name, "group", visible)
+        for found in self._where(group.c.name == checked_name("name", name)):
+            return found
+        raise no_such_group(self._stores.postgres, name, "group", self._policy.visible(group))
+
+    def _where(self, *conditions: ColumnElement[bool]) -> list[Group]:
+        shown = _GROUPS.add_columns(self._policy.shown(group.c.limits).label("limits"))
+        rows = self._stores.postgres.rows(shown.where(self._policy.visible(group), *conditions))
+        return [Group.model_validate(row._asdict()) for row in rows]
 
     def list(self) -> list[Group]:
-        rows = self._stores.postgres.rows(_GROUPS.where(self._policy.visible(group)))
-        return [Group.model_validate(row._asdict()) for row in rows]
+        return self._where()
 
     def delete(self, name: str) -> None:
         """Delete a group that has no machines and no queued runs. Its finished runs stay."""
@@ -142,7 +144,12 @@ class Groups:
 
 
 def _set_limit(
-    change: FleetChange, target: str, name: str, at_most: int | None, flows: list[str]
+    change: FleetChange,
+    target: str,
+    name: str,
+    at_most: int | None,
+    flows: list[str],
+    visible: ColumnElement[bool],
 ) -> None:
     connection = change.connection
     limits = connection.scalar(select(group.c.limits).where(group.c.name == target)) or {}
@@ -150,20 +157,25 @@ def _set_limit(
         if not limits.pop(name, None):
             raise missing("limit", name, limits, "Nothing was lifted.")
     elif flows := flows or limits.get(name, {}).get("flows", []):
-        _require_known(change, target, flows)
+        _require_known(change, target, flows, visible)
         limits[name] = {"at_most": at_most, "flows": flows}
     else:
         raise InvalidInput("flows: name the flows that the limit is for")
     change.update_group(target, limits=limits)
 
 
-def _require_known(change: FleetChange, target: str, flows: list[str]) -> None:
-    """A limit on a misspelt flow would hold nothing back. As for a submit, members tell."""
+def _require_known(
+    change: FleetChange, target: str, flows: list[str], visible: ColumnElement[bool]
+) -> None:
+    """A limit on a misspelt flow would hold nothing back. As for a submit, members tell.
+
+    A co-owner may limit whatever the group offers, but is told only of flows that they may see.
+    """
     members = select(machine.c.flows).where(machine.c.group_name == target)
     if offered := {name for its in change.connection.scalars(members.distinct()) for name in its}:
-        known = change.connection.scalars(select(flow.c.name).where(flow.c.name.in_(flows))).all()
-        for name in sorted({*flows} - {*known}):
-            raise missing("flow", name, offered, "No agent has registered it.")
+        known = set(change.connection.scalars(select(flow.c.name).where(visible)))
+        for name in sorted({*flows} - known - offered):
+            raise missing("flow", name, offered & known, "No agent has registered it.")
 
 
 def _checked(**given: Any) -> dict[str, Any]:

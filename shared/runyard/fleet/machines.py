@@ -13,21 +13,20 @@ from runyard.queues.entries import RUNNING
 from runyard.queues.index import ask_to_check_stops
 from runyard.stores import lookup, tables
 from runyard.stores.connect import Stores
-from runyard.stores.tables import machine, run, worker
+from runyard.stores.tables import flow, machine, run, worker
 from runyard.values import Name, account_of, checked, checked_name
 
 _ONLINE = func.coalesce(worker.c.lease_until > func.now(), False)
 _AWAY = machine.c.draining | machine.c.maintenance | tables.group.c.maintenance
 READY = _ONLINE & ~_AWAY
 WITH_GROUP_AND_AGENT = machine.join(tables.group).outerjoin(worker)
-_RUNNING = select(func.count()).where(run.c.machine == machine.c.name, RUNNING).scalar_subquery()
+_RUNNING = select(func.count()).where(run.c.machine == machine.c.name, RUNNING)
 _MACHINES = (
     select(
-        machine,
+        *(it for it in machine.c if it is not machine.c.maintenance_reason),
         machine.c.group_name.label("group"),
         _ONLINE.label("online"),
         READY.label("ready"),
-        _RUNNING.label("running"),
     )
     .select_from(WITH_GROUP_AND_AGENT)
     .order_by(machine.c.name)
@@ -62,7 +61,10 @@ class Machines:
         """Put it in maintenance, and with `wait`, return once nothing is running there."""
         self.set_maintenance(name, True, self.get(name).maintenance_reason or "Drained.")
         if wait:
-            lookup.wait(f"The work on {name}", lambda: not self.get(name).running, timeout)
+            work = select(run.c.id).where(run.c.machine == name, RUNNING).limit(1)
+            lookup.wait(
+                f"The work on {name}", lambda: not self._stores.postgres.rows(work), timeout
+            )
         return self.get(name)
 
     def sign_in(self, name: str, user: str) -> Machine:
@@ -114,12 +116,22 @@ class Machines:
             yield change
 
     def _where(self, *conditions: ColumnElement[bool]) -> list[Machine]:
-        shown = _MACHINES.where(self._policy.visible(machine), *conditions)
+        policy, postgres = self._policy, self._stores.postgres
+        shown = _MACHINES.where(policy.visible(machine), *conditions).add_columns(
+            _RUNNING.where(policy.visible(run)).scalar_subquery().label("running"),
+            policy.shown(machine.c.maintenance_reason).label("maintenance_reason"),
+        )
+        rows = postgres.rows(shown)
+        flows = {name for (name,) in postgres.rows(select(flow.c.name).where(policy.visible(flow)))}
         return [
             Machine.model_validate(
-                row._asdict() | {"flows": sorted(row.flows), "signed_in": sorted(row.signed_in)}
+                row._asdict()
+                | {
+                    "flows": sorted(flows.intersection(row.flows)),
+                    "signed_in": sorted(row.signed_in),
+                }
             )
-            for row in self._stores.postgres.rows(shown)
+            for row in rows
         ]
 
     def list(self, group: str | None = None) -> list[Machine]:

@@ -279,4 +279,4 @@ def viewer_of(policy: Policy) -> Viewer:
             mine = select(column)
         return mine.where(me.c.name == policy.user)
 
-    return Viewer(visible, ids)
+    return Viewer(visible, ids, policy.shown)

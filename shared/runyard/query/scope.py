@@ -20,10 +20,14 @@ Statement = Select[*tuple[Any, ...]]
 
 
 class Viewer(NamedTuple):
-    """For whom a query runs. `ids` selects those of their "user", "business_unit" or "teams"."""
+    """For whom a query runs. `ids` selects those of their "user", "business_unit" or "teams".
+
+    `shown` is as much of a table's column as they may read.
+    """
 
     visible: Callable[[FromClause], ColumnElement[bool]]
     ids: Callable[[str], Statement]
+    shown: Callable[[ColumnClause[Any]], ColumnElement[Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +122,8 @@ class Scope:
 
     def _own(self, column: ColumnElement[Any]) -> ColumnElement[Any]:
         if isinstance(column, ColumnClause):
-            return column if self.alias is None else self.alias.c[column.key]
+            own: Any = column if self.alias is None else self.alias.c[column.key]
+            return self.viewer.shown(own) if self.viewer and not self.entity.public else own
         if self.alias is not None:
             column = replacement_traverse(column, {}, self._aliased)
         if self.optional:
