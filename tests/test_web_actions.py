@@ -8,6 +8,7 @@ from uuid import uuid4
 
 import pytest
 
+from runyard.errors import Changed
 from runyard.slots.attempt import Result
 from runyard_cli.embedded.stack import free_port
 from support.site import Site
@@ -410,3 +411,36 @@ def test_limits_and_a_quarantines_cause_are_for_those_who_see_the_whole_queue(we
     yard.access.share_group(group, "ana", "co-owner")
     row = web.ana.read(path, expand="flowmachinegroupid")
     assert "spy" in row["maintenancereason"] and "cap" in row["flowmachinegroupid"]["limits"]
+
+
+def test_a_tag_in_the_body_is_a_condition_too(api, yard):
+    (first, path), (second, other) = idle_job(yard), idle_job(yard)
+    stale = {"@odata.etag": api.read(other)["@odata.etag"]}
+    yard.jobs.update(second, postpone_until=LATER)
+
+    def cancel(*tags):
+        rows = [{"asyncoperationid": str(it.id), "statecode": 3} for it in (first, second)]
+        targets = [row | tag for row, tag in zip(rows, tags, strict=True)]
+        return api.post(f"asyncoperations/{CRM}.UpdateMultiple", json={"Targets": targets})
+
+    refused(cancel({}, stale), 412)
+    refused(cancel({}, {"@odata.etag": 7}))
+    refused(api.patch(other, json={"statecode": 3} | stale), 412)
+    with pytest.raises(Changed):
+        yard.jobs.update_many(
+            {second.id: {"state_code": 3}}, if_modified_on={second.id: second.modified_on}
+        )
+    assert [yard.jobs.get(it).status_code for it in (first, second)] == [0, 10]
+    succeeded(cancel(*({"@odata.etag": api.read(it)["@odata.etag"]} for it in (path, other))))
+
+
+def test_an_action_refuses_a_condition(api, yard, group):
+    run = yard.runs.submit("simulate", target=group)
+    path = f"flowsessions({run.id})"
+    cancel, tag = f"{path}/{CRM}.CancelDesktopFlowRun", api.read(path)["@odata.etag"]
+    for header in ("If-Match", "If-None-Match"):
+        assert header in refused(api.post(cancel, headers={header: tag}))
+    refused(api.post(cancel, json={"@odata.etag": tag}))
+    refused(api.get(path, headers={"If-Match": tag}))
+    assert yard.runs.get(run).state == "queued"
+    succeeded(api.post(cancel, headers={"If-Match": "*", "If-None-Match": "null"}))

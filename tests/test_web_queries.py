@@ -286,6 +286,19 @@ def test_fetchxml_pages_by_cookie_or_by_number(web):
     assert first["value"] + second["value"] == page("")["value"]
 
 
+def test_fetchxml_keeps_to_the_preferred_page_size(web):
+    def ask(options):
+        query = fetch("asyncoperation", options=options)
+        return web.admin.ask("asyncoperations", {"Prefer": "odata.maxpagesize=4"}, fetchXml=query)
+
+    first = ask("")
+    assert first.headers["Preference-Applied"] == "odata.maxpagesize=4"
+    assert first.json()[f"@{CRM}.morerecords"]
+    assert [len(ask(it).json()["value"]) for it in ("", "page='3'", "count='2'")] == [4, 3, 2]
+    for options in ("count='5'", "top='5'"):
+        assert "maxpagesize" in refused(ask(options))
+
+
 IN_GROUP = "flowmachinegroupid/flowmachinegroup_flowsession_MachineGroupId"
 FILTERS = {
     "asyncoperations": {

@@ -180,11 +180,20 @@ class Jobs:
 
         With `if_modified_on`, raises `Changed` unless that is still the job's `modified_on`.
         """
-        return self._change("update", {id_of(id): _updating(columns)}, if_modified_on)[0]
+        return self._change("update", {id_of(id): _updating(columns, if_modified_on)})[0]
 
-    def update_many(self, columns: Mapping[Any, Mapping[str, Any]]) -> builtins.list[Job]:
-        """As `update`, for each id. All or none."""
-        return self._change("update", {id_of(id): _updating(it) for id, it in columns.items()})
+    def update_many(
+        self,
+        columns: Mapping[Any, Mapping[str, Any]],
+        *,
+        if_modified_on: Mapping[Any, datetime] | None = None,
+    ) -> builtins.list[Job]:
+        """As `update`, for each id. All or none. `if_modified_on` has a time for any of them."""
+        times = {id_of(id): it for id, it in (if_modified_on or {}).items()}
+        steps = {id_of(id): _updating(it, times.get(id_of(id))) for id, it in columns.items()}
+        for other in times.keys() - steps.keys():
+            raise InvalidInput(f"if_modified_on: the job {other} is not among those to update")
+        return self._change("update", steps)
 
     def set_recurrence(
         self,
@@ -208,15 +217,13 @@ class Jobs:
 
     def delete(self, id: JobRef, *, if_modified_on: datetime | None = None) -> None:
         """Delete a job in any state, with its blobs and log. A running handler is stopped."""
-        self._change("delete", {id_of(id): _Step(JobChange.delete)}, if_modified_on)
+        self._change("delete", {id_of(id): _Step(JobChange.delete, "", if_modified_on)})
 
     def _act(self, id: JobRef, action: Action, until: datetime | None = None) -> Job:
         step = _Step(lambda change, row: change.act(row, action, until), until or "")
         return self._change(action, {id_of(id): step})[0]
 
-    def _change(
-        self, action: str, steps: dict[UUID, "_Step"], if_modified_on: datetime | None = None
-    ) -> builtins.list[Job]:
+    def _change(self, action: str, steps: dict[UUID, "_Step"]) -> builtins.list[Job]:
         """Take a step on each job, in one transaction, if the caller may."""
         policy, privilege = (
             self._policy,
@@ -233,7 +240,8 @@ class Jobs:
                     raise NotFound(f"There is no job {job_id}.")
                 who = f"those whose {privilege} privilege covers it"
                 policy.require(job_id in allowed, f"{action} this job", who)
-                if if_modified_on not in (None, rows[job_id].modified_on):
+                expected = checked("if_modified_on", Moment | None, step.if_modified_on)
+                if expected not in (None, rows[job_id].modified_on):
                     raise Changed(f"Job {job_id} has changed since it was read.")
                 step.take(change, rows[job_id])
                 policy.audit(connection, action, "job", job_id, detail=step.detail)
@@ -268,9 +276,10 @@ class _Step(NamedTuple):
 
     take: Callable[[JobChange, Any], None]
     detail: object = ""
+    if_modified_on: datetime | None = None
 
 
-def _updating(columns: Mapping[str, Any]) -> _Step:
+def _updating(columns: Mapping[str, Any], if_modified_on: datetime | None) -> _Step:
     wanted = steering.checked_columns(columns)
     detail = ", ".join(f"{name}: {value}" for name, value in wanted.items())
-    return _Step(lambda change, row: steering.update(change, row, wanted), detail)
+    return _Step(lambda change, row: steering.update(change, row, wanted), detail, if_modified_on)

@@ -36,7 +36,7 @@ class Payload(BaseModel):
 
 
 def unannotated(given: Mapping[str, Any]) -> dict[str, Any]:
-    described = ("@odata.type", "@odata.etag", "@odata.context")
+    described = ("@odata.type", "@odata.context")
     return {name: value for name, value in given.items() if not name.endswith(described)}
 
 

@@ -45,7 +45,8 @@ class Fetch(NamedTuple):
     counted: bool
 
 
-def parse_fetch(text: str, entities: Mapping[str, Entity]) -> Fetch:
+def parse_fetch(text: str, entities: Mapping[str, Entity], most: int) -> Fetch:
+    """`most` is the size of the largest page that the caller takes."""
     with concerning("fetchXml"):
         try:
             fetch = fromstring(text.strip(), forbid_dtd=True)
@@ -61,9 +62,12 @@ def parse_fetch(text: str, entities: Mapping[str, Entity]) -> Fetch:
         query = _Builder(fetch, entities).query()
         if "top" in fetch.attrib:
             query = replace(query, top=whole_number("top", fetch.attrib["top"], 0, MAX_PAGE))
+        size = whole_number("count", fetch.get("count", str(most)), 1, MAX_PAGE)
+        if max(size, query.top or 0) > most:
+            raise InvalidInput(f"its top or count is over odata.maxpagesize={most}")
         return Fetch(
             query,
-            whole_number("count", fetch.get("count", str(MAX_PAGE)), 1, MAX_PAGE),
+            size,
             whole_number("page", fetch.get("page", "1"), 1),
             fetch.get("paging-cookie"),
             _flag(fetch, "returntotalrecordcount"),

@@ -75,6 +75,11 @@ class Call:
         self._applied: dict[str, None] = {}
         if any(name in request.headers for name in _IMPERSONATION):
             raise Refusal(501, "Impersonation is not supported. Use that user's own token.")
+        # A condition that went unchecked would pass for one that held.
+        if request.method in ("GET", "POST") and set(self.tags("If-Match")) - {"*"}:
+            raise InvalidInput("If-Match: is supported only to update or delete one job")
+        if request.method == "POST" and self.tags("If-None-Match"):
+            raise InvalidInput("If-None-Match: is not supported on an action")
 
     @cached_property
     def pairs(self) -> list[tuple[str, str]]:
@@ -111,8 +116,7 @@ class Call:
     def tags(self, header: str) -> list[str]:
         """Of If-Match or If-None-Match, where clients write `null` for no condition."""
         given = ",".join(self.request.headers.getlist(header)).split(",")
-        tags = [it.strip().removeprefix("W/") for it in given]
-        return [it if it == "*" else f"W/{it}" for it in tags if it not in ("", "null")]
+        return [weak(it) for it in map(str.strip, given) if it not in ("", "null")]
 
     def reading(self) -> AbstractContextManager[Reader]:
         client, annotations = self.client, [it for it in ANNOTATIONS if self.wants(it)]
@@ -131,6 +135,10 @@ class Call:
 
     def result(self, result: BaseModel) -> Response:
         return self.answer(f"{NAMESPACE}.{type(result).__name__}", result.model_dump())
+
+
+def weak(tag: str) -> str:
+    return tag if tag == "*" else f"W/{tag.removeprefix('W/')}"
 
 
 def _fits(annotation: str, pattern: str) -> bool:

@@ -1,5 +1,6 @@
 """Changes to system jobs, and Runyard's own operations on them."""
 
+from collections.abc import Collection
 from datetime import datetime
 from typing import Annotated, Any, Literal
 from uuid import UUID
@@ -7,30 +8,32 @@ from uuid import UUID
 from fastapi import APIRouter, Body, Response
 from pydantic import BaseModel, Field
 
-from runyard.errors import Changed, InvalidInput
+from runyard.errors import Changed, InvalidInput, NotFound
 from runyard.jobs.entities import JOBS, RUNS, viewer_of
 from runyard.jobs.explain import JobReason
 from runyard.jobs.steering import checked_columns
 from runyard.query.compile import compile_filter
 from runyard.query.expression import Payload, QueryExpression, unannotated
 from runyard.query.odata import OF_A_ROW, parse_query
+from runyard.query.operators import EXACTLY
 from runyard.query.printing import filter_text
-from runyard.query.selection import Query, outputs_of
+from runyard.query.selection import MAX_PAGE, Query, outputs_of
 from runyard.query.tree import Condition, Filter, Or
-from runyard.values import checked_rows
+from runyard.values import Name, checked, checked_rows
 from runyard_web.api.answers import NAMESPACE, Time, json_response, no_content, response
-from runyard_web.api.call import Call, Key, PlainCall, QueryCall
+from runyard_web.api.call import Call, Key, PlainCall, QueryCall, weak
 from runyard_web.api.errors import Refusal
 from runyard_web.api.rows import row
 
 router = APIRouter(tags=["System jobs"])
 
+_ETAG = "@odata.etag"
 _JOB = "/asyncoperations({key})"
 _TABLES: dict[str, Literal["jobs", "runs"]] = {JOBS.name: "jobs", RUNS.name: "runs"}
 
 
 class UpdateMultiple(Payload):
-    Targets: Annotated[list[dict[str, Any]], Field(max_length=5000)]
+    Targets: Annotated[list[dict[str, Any]], Field(max_length=MAX_PAGE)]
 
 
 class BulkDelete(Payload):
@@ -80,9 +83,8 @@ def update(call: QueryCall, key: str, body: dict[str, Any]) -> Response:
     given = unannotated(body)
     if str(given.pop(JOBS.key, job.id())).lower() != job.id():
         raise InvalidInput(f"{JOBS.key}: is not the one in the URL")
-    call.client.jobs.update(
-        job.id(), if_modified_on=_precondition(call, job), **checked_columns(given)
-    )
+    modified_on = _precondition(call, job, _popped_tag(given))
+    call.client.jobs.update(job.id(), if_modified_on=modified_on, **checked_columns(given))
     if not call.wants_row():
         return no_content()
     with call.reading() as reader:
@@ -113,18 +115,26 @@ def clear_column(call: PlainCall, key: str, column: str) -> Response:
 
 @router.post(f"/asyncoperations/{NAMESPACE}.UpdateMultiple", status_code=204)
 def update_multiple(call: PlainCall, body: UpdateMultiple) -> Response:
-    """Update several jobs, all or none. Each target has its asyncoperationid."""
-    changes: dict[Any, dict[str, Any]] = {}
+    """Update several jobs, all or none. Each has its asyncoperationid, and maybe @odata.etag."""
+    changes: dict[str, dict[str, Any]] = {}
+    tags: dict[str, str] = {}
 
     def add(target: dict[str, Any]) -> dict[str, Any]:
         columns = unannotated(target)
         job_id = Key(JOBS, str(columns.pop(JOBS.key, ""))).id()
         if job_id in changes:
             raise InvalidInput(f"the job {job_id} is there twice")
+        if tag := _popped_tag(columns):
+            tags[job_id] = tag
         return changes.setdefault(job_id, checked_columns(columns))
 
     checked_rows("Targets", body.Targets, add)
-    call.client.jobs.update_many(changes)
+    times: dict[str, datetime] = {}
+    for job_id, (present, modified_on) in _versions(call, tags).items():
+        if tags[job_id] not in present:
+            raise Changed(f"Job {job_id} is not as its {_ETAG} requires.")
+        times[job_id] = modified_on
+    call.client.jobs.update_many(changes, if_modified_on=times)
     return no_content()
 
 
@@ -198,15 +208,30 @@ def job_attachment(call: PlainCall, key: str, name: str) -> Response:
     return response(content, "application/octet-stream")
 
 
-def _precondition(call: Call, job: Key) -> datetime | None:
-    """Check the headers' tags, and return the time that the job must still have when it changes."""
+def _precondition(call: Call, job: Key, in_body: str | None = None) -> datetime | None:
+    """Check the request's tags, and return the time that the job must still have at its change."""
     wanted, unwanted = set(call.tags("If-Match")), set(call.tags("If-None-Match"))
-    if wanted <= {"*"} and not unwanted:
+    if wanted <= {"*"} and not (unwanted or in_body):
         return None
-    with call.reading() as reader:
-        record = job.record(reader, Query(JOBS, outputs_of(JOBS, ["modifiedon"])))
-    present = {record["@odata.etag"], "*"}
-    if (wanted and not wanted & present) or unwanted & present:
-        raise Changed(f"Job {job.id()} is not as If-Match or If-None-Match requires.")
-    modified_on: datetime = record["modifiedon"]
+    present, modified_on = _versions(call, [job.id()])[job.id()]
+    if (wanted and not wanted & present) or unwanted & present or (in_body or "*") not in present:
+        raise Changed(f"Job {job.id()} is not as If-Match, If-None-Match or {_ETAG} requires.")
     return modified_on
+
+
+def _popped_tag(row: dict[str, Any]) -> str | None:
+    tag = checked(_ETAG, Name | None, row.pop(_ETAG, None))
+    return weak(tag) if tag else None
+
+
+def _versions(call: Call, ids: Collection[str]) -> dict[str, tuple[set[str], datetime]]:
+    """For each job, the tags that match it now, and its `modified_on`."""
+    if not ids:
+        return {}
+    named = Condition(JOBS.key, EXACTLY, tuple(map(UUID, ids)))
+    with call.reading() as reader:
+        records = reader.page(Query(JOBS, outputs_of(JOBS, ["modifiedon"]), named)).records
+    found = {str(it[JOBS.key]): ({it[_ETAG], "*"}, it["modifiedon"]) for it in records}
+    for job_id in set(ids) - found.keys():
+        raise NotFound(f"There is no job {job_id}.")
+    return found

@@ -92,7 +92,9 @@ def _rows(
 
 def _fetch(call: Call, reader: Reader, entity: Entity) -> Response:
     options = call.options(("fetchXml", "$count"))
-    query, size, number, cookie, counted = parse_fetch(options["fetchXml"], ENTITIES)
+    query, size, number, cookie, counted = parse_fetch(
+        options["fetchXml"], ENTITIES, call.page_size()
+    )
     if query.entity is not entity:
         raise InvalidInput(
             f"fetchXml: send a query on {query.entity.name} to {query.entity.set_name}"
