@@ -384,6 +384,48 @@ def test_outer_and_nested_links(web):
     assert web.admin.rows("flowsessions", fetchXml=distinct) == [{"name": "pay"}, {"name": "spy"}]
 
 
+@pytest.mark.parametrize("entity", ENTITIES.values(), ids=lambda it: it.name)
+def test_distinct_with_all_attributes(web, entity):
+    def page(options=""):
+        query = fetch(entity.name, "<all-attributes/>", options)
+        return web.admin.read(entity.set_name, fetchXml=query)
+
+    rows = [{name: it for name, it in row.items() if "@" not in name} for row in page()["value"]]
+    assert page("distinct='true'")["value"] == rows
+    if len(rows) < 2:
+        return
+    first = page("distinct='true' count='1'")
+    cookie = ElementTree.fromstring(first[f"@{CRM}.fetchxmlpagingcookie"]).get("pagingcookie")
+    second = page(f"distinct='true' count='1' page='2' paging-cookie='{cookie}'")
+    assert second["value"] == rows[1:2]
+
+
+def test_distinct_rows_sort_by_an_attribute_that_they_leave_out(web):
+    def names(order, options=""):
+        inside = f"<attribute name='name'/><order {order}/>"
+        query = fetch("asyncoperation", inside, f"distinct='true' {options}")
+        return column(web.admin.rows("asyncoperations", fetchXml=query))
+
+    assert names("attribute='id'") == ["import", "Mail", "month_end", "mail", "secret"]
+    latest = "attribute='executiontimespan' descending='true'"
+    assert names(latest) == ["secret", "month_end", "mail", "import", "Mail"]
+    assert names("attribute='statuscode'", "count='2'") == ["secret", "import"]
+
+
+def test_grouping_by_two_links_to_one_table_and_by_the_kind_of_owner(web):
+    rows = web.admin.rows(
+        "asyncoperations", apply="groupby((createdby/fullname,owninguser/fullname))"
+    )
+    assert tuples(rows, "createdby_fullname", "owninguser_fullname") == [
+        ("ana", "ana"),
+        ("bob", None),
+        ("bob", "bob"),
+    ]
+    assert column(web.admin.rows("principals", filter="owneridtype eq 'team'")) == ["night"]
+    kinds = web.admin.rows("asyncoperations", apply="groupby((ownerid/owneridtype))")
+    assert column(kinds, "principal_owneridtype") == ["systemuser", "team"]
+
+
 def test_collections_expand_for_each_row(web):
     inner = "$select=target;$orderby=createdon desc;$top=1;$expand=MachineGroupId/$ref"
     rows = web.admin.rows("workflows", orderby="name", expand=f"workflow_flowsession({inner})")

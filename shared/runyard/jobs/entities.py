@@ -194,7 +194,7 @@ BUSINESS_UNITS = Entity(
 
 _OWNERS = (system_user, team)
 _PRINCIPAL = union_all(
-    *(select(it.c.id, it.c.name, literal(it.name).label("kind")) for it in _OWNERS)
+    *(select(it.c.id, it.c.name, literal(it.name, Text).label("kind")) for it in _OWNERS)
 ).subquery()
 PRINCIPALS = Entity(
     "principal",

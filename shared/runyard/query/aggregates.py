@@ -1,12 +1,15 @@
 """From rows to groups. The groups are an entity too, which is filtered and sorted as any other."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, Double, Integer, cast, func, select, true
+from sqlalchemy import JSON, BigInteger, ColumnElement, Double, Integer, cast, func, select, true
+from sqlalchemy.dialects.postgresql import ARRAY, JSONB, aggregate_order_by
 
 from runyard.query.entity import Entity
 from runyard.query.kinds import NUMBERS, Kind
+from runyard.query.paging import SortKey
 from runyard.query.scope import Scope, Statement
 from runyard.query.selection import Output
 from runyard.query.tree import refusal, shown
@@ -16,15 +19,22 @@ _ORDERED = NUMBERS | {Kind.TIME}
 _SUITED_KINDS = {"sum": NUMBERS, "avg": NUMBERS, "min": _ORDERED, "max": _ORDERED}
 
 
-def grouped(rows: Statement, scope: Scope, outputs: tuple[Output, ...]) -> Scope:
+def grouped(
+    rows: Statement, scope: Scope, outputs: tuple[Output, ...], firsts: Mapping[str, SortKey]
+) -> Scope:
+    """The groups' table also has a column for each of `firsts`: the value that sorts first."""
     # Labels are numbered, because a caller's alias may be too long for Postgres.
     values = [_value(scope, it).label(f"v{n}") for n, it in enumerate(outputs)]
-    pairs = list(zip(outputs, rows.add_columns(*values).subquery().c, strict=True))
+    inner = rows.add_columns(
+        *values, *(it.sql.label(name) for name, it in firsts.items())
+    ).subquery()
+    pairs = [(it, inner.c[value.name]) for it, value in zip(outputs, values, strict=True)]
     results = [_result(it, value).label(value.name) for it, value in pairs]
+    results += [_first(it._replace(sql=inner.c[name])).label(name) for name, it in firsts.items()]
     keys = [value for it, value in pairs if not it.aggregate]
-    groups = select(*results).select_from(pairs[0][1].table).group_by(*keys).subquery()
+    groups = select(*results).select_from(inner).group_by(*keys).subquery()
 
-    columns = list(zip(outputs, groups.c, strict=True))
+    columns = [(it, groups.c[value.name]) for it, value in pairs]
     properties = {it.name: column for it, column in columns}
     labels, links = {}, {}
     for output, column in columns:
@@ -45,12 +55,25 @@ def grouped(rows: Statement, scope: Scope, outputs: tuple[Output, ...]) -> Scope
 def _value(scope: Scope, output: Output) -> ColumnElement[Any]:
     if output.path is None:
         return true()
-    column, kind = scope.column(output.path), scope.kind(output.path)
+    column = scope.column(output.path)
+    if not (output.aggregate or output.period):
+        # Postgres can compare jsonb, and not json.
+        return cast(column, JSONB) if isinstance(column.type, JSON) else column
+    kind = scope.kind(output.path)
     suited = {Kind.TIME} if output.period else _SUITED_KINDS.get(output.aggregate or "", Kind)
     if kind not in suited:
         what = output.period or output.aggregate
         raise refusal(f"{shown(output.path)} is {kind.value}, which has no {what}")
     return _period(output.period, column) if output.period else column
+
+
+def _first(key: SortKey) -> ColumnElement[Any]:
+    """`min` and `max` would skip nulls, and do not take every type."""
+    in_order = func.array_agg(
+        aggregate_order_by(key.sql, key.ordering()), type_=ARRAY(key.sql.type)
+    )
+    first: ColumnElement[Any] = in_order[1]
+    return first
 
 
 def _period(period: str, column: ColumnElement[Any]) -> ColumnElement[int]:

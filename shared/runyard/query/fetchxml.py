@@ -215,7 +215,9 @@ class _Builder:
             raise InvalidInput(f"<order> takes an attribute or one's alias, not {shown(alias)}")
         else:
             path = alias if grouped else str(outputs[alias].path)
-        return Order(path, _flag(element, "descending"), not _flag(self._fetch, "useraworderby"))
+        of_rows = grouped and alias is None and not _flag(self._fetch, "aggregate")
+        by_label = not _flag(self._fetch, "useraworderby")
+        return Order(path, _flag(element, "descending"), by_label, of_rows)
 
     def _filters(self, source: _Source) -> Filter | None:
         return all_of(*(self._filter(source, it) for it in source.element.iterfind("filter")))

@@ -1,6 +1,7 @@
 """From OData's query options to a query."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -108,7 +109,13 @@ def _groups(entity: Entity, text: str) -> list[Output]:
             aggregates = _aggregates(items)
         case _:
             raise InvalidInput("write groupby((a,b)) or groupby((a,b),aggregate(...))")
-    return [*(_group_key(entity, path) for path in split(keys, ",")), *aggregates]
+    outputs = [_group_key(entity, path) for path in split(keys, ",")]
+    # Dataverse's name for a key has its table and not its link, so two links can give the same.
+    uses = Counter(it.name for it in outputs)
+    return [
+        replace(it, name=str(it.path).replace("/", "_")) if uses[it.name] > 1 else it
+        for it in outputs
+    ] + aggregates
 
 
 def _group_key(entity: Entity, path: str) -> Output:

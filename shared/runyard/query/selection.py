@@ -31,9 +31,12 @@ class Output:
 
 @dataclass(frozen=True)
 class Order:
+    """With `of_rows`, the path need be no output: a group sorts where its first row would."""
+
     path: str
     descending: bool = False
     by_label: bool = False
+    of_rows: bool = False
 
 
 @dataclass(frozen=True)

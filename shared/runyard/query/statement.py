@@ -5,7 +5,18 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, NamedTuple
 
-from sqlalchemy import Column, ColumnElement, FromClause, Text, case, cast, func, select
+from sqlalchemy import (
+    ARRAY,
+    JSON,
+    Column,
+    ColumnElement,
+    FromClause,
+    Text,
+    case,
+    cast,
+    func,
+    select,
+)
 
 from runyard.query.aggregates import grouped
 from runyard.query.compile import matching
@@ -48,13 +59,19 @@ def plan_for(query: Query, viewer: Viewer) -> Plan:
     scope, source = _joined(query, Scope(query.entity, viewer, alias))
     rows = select().select_from(source).where(scope.visible, matching(query.filter, scope))
     paths = {it.name: it.path or "" for it in query.outputs}
+    orders = {f"k{n}": order for n, order in enumerate(query.order)}
+    with concerning("order"):
+        firsts = {name: _sort_key(scope, it) for name, it in orders.items() if it.of_rows}
     if query.grouped:
         with concerning("aggregate"):
-            scope = grouped(rows, scope, query.outputs)
+            scope = grouped(rows, scope, query.outputs, firsts)
         rows = select().select_from(scope.table).where(matching(query.having, scope))
         paths = {name: name for name in paths}
     with concerning("order"):
-        keys = [_sort_key(scope, order) for order in query.order]
+        keys = [
+            SortKey(scope.table.c[name], it.descending) if it.of_rows else _sort_key(scope, it)
+            for name, it in orders.items()
+        ]
     keys += _tiebreaks(query, scope, descending=bool(keys) and keys[-1].descending)
     fields = [_field(scope, name, path) for name, path in paths.items()]
     return Plan(
@@ -109,7 +126,9 @@ def _tiebreaks(query: Query, scope: Scope, descending: bool) -> Iterator[SortKey
         return
     for name in (it.name for it in query.outputs if not it.aggregate):
         column = scope.column(name)
-        if scope.kind(name) is Kind.TEXT:
+        if isinstance(column.type, ARRAY | JSON):
+            column = func.md5(cast(column, Text), type_=Text)
+        elif scope.kind(name) is Kind.TEXT:
             yield _sort_key(scope, Order(name))
             column = func.md5(column, type_=Text)
         yield SortKey(column)
