@@ -444,3 +444,16 @@ def test_an_action_refuses_a_condition(api, yard, group):
     refused(api.get(path, headers={"If-Match": tag}))
     assert yard.runs.get(run).state == "queued"
     succeeded(api.post(cancel, headers={"If-Match": "*", "If-None-Match": "null"}))
+
+
+def test_a_queue_shows_the_visible_runs_of_a_hidden_group(web, yard):
+    def queue(api, name):
+        return api.get(f"flowmachinegroups(name='{name}')/{CRM}.RetrieveQueue")
+
+    yard.groups.create("hidden")
+    shared, _ = (yard.runs.submit(it, target="hidden", check=False) for it in ("simulate", "spy"))
+    assert [it["flowsessionid"] for it in succeeded(queue(web.ana, "hidden"))["runs"]] == [
+        str(shared.id)
+    ]
+    assert succeeded(queue(web.ana, "nowhere"))["runs"] == []
+    refused(queue(web.admin, "nowhere"), 404)

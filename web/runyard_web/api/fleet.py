@@ -12,7 +12,7 @@ from runyard.query.options import whole_number
 from runyard.query.selection import MAX_PAGE
 from runyard.runs.models import Mode, Priority, QueueEntry, QueueStatus
 from runyard_web.api.answers import NAMESPACE, Time, no_content
-from runyard_web.api.call import PlainCall, QueryCall
+from runyard_web.api.call import Key, PlainCall, QueryCall
 
 router = APIRouter(tags=["Queues and machines"])
 
@@ -72,7 +72,10 @@ def retrieve_queue(
     """A group's running runs, and then its waiting ones in order."""
     call.options(("$top", "$skip"))
     page = whole_number("$top", top, 0, MAX_PAGE), whole_number("$skip", skip)
-    entries = call.client.runs.queue(call.name_of(GROUPS, key), *page)
+    # One may have runs in a group that one does not see, so a name is not looked up.
+    by, value = Key(GROUPS, key).parts()
+    target = str(value) if by == GROUPS.title else call.name_of(GROUPS, key)
+    entries = call.client.runs.queue(target, *page)
     return call.result(RetrieveQueueResponse(runs=[_queued(entry) for entry in entries]))
 
 
