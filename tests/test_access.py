@@ -234,12 +234,16 @@ def test_only_present_members_start_jobs_for_a_team(yard, access):
 def test_a_bulk_delete_is_audited_when_asked_for_and_with_each_batch(site, yard, access):
     ana = yard.acting_as("ana")
     jobs = ana.jobs.enqueue_many([{"name": "work"}] * 501)
-    purge = ana.jobs.bulk_delete("statecode eq 0")
+    site.sql(
+        "UPDATE asyncoperation SET statecode = 3, statuscode = 30, completedon = now() "
+        f"WHERE asyncoperationid < '{jobs[499].id}'"
+    )
+    purge = ana.jobs.bulk_delete("statecode ge 0")
     [asked] = access.audit(subject=purge.id)
     assert (asked.actor, asked.action, asked.detail) == (
         "Ana",
         "bulk delete",
-        "jobs: statecode eq 0",
+        "jobs: statecode ge 0",
     )
 
     # The second batch fails, and only the first leaves an entry.
@@ -249,7 +253,7 @@ def test_a_bulk_delete_is_audited_when_asked_for_and_with_each_batch(site, yard,
     assert site.wait_job(purge).status_code == 31
     batch, _ = access.audit(subject=purge.id)
     assert (batch.actor, batch.action) == ("Ana", "delete batch")
-    assert batch.detail == f"500 from {jobs[0].id} to {jobs[499].id}, of jobs: statecode eq 0"
+    assert batch.detail == f"500 from {jobs[0].id} to {jobs[499].id}, of jobs: statecode ge 0"
     assert ids(*ana.jobs.list(name="work")) == ids(jobs[-1])
 
 
