@@ -67,7 +67,7 @@ def test_only_healthz_answers_without_a_token(web, yard):
     revoked = web.acting_as("ana")
     yard.access.revoke_token(revoked.token)
     paths = ["", "WhoAmI", "$metadata", "docs", "openapi.json", "workflows", "no/such"]
-    paths += [f"{web.origin}/{it}" for it in ("docs", "openapi.json", "api/data/v9.2")]
+    paths += [f"{web.origin}/{it}" for it in ("api/docs", "api/data/v9.2", "metrics")]
     for stranger in (web.holding(None), web.holding("made-up"), revoked):
         assert stranger.read(f"{web.origin}/healthz") == {"status": "ok"}
         for path in paths:
