@@ -8,6 +8,7 @@ from uuid import uuid4
 
 import pytest
 
+from runyard.errors import Changed
 from runyard.slots.attempt import Result
 from runyard_cli.embedded.stack import free_port
 from support.site import Site
@@ -66,7 +67,7 @@ def test_only_healthz_answers_without_a_token(web, yard):
     revoked = web.acting_as("ana")
     yard.access.revoke_token(revoked.token)
     paths = ["", "WhoAmI", "$metadata", "docs", "openapi.json", "workflows", "no/such"]
-    paths += [f"{web.origin}/{it}" for it in ("docs", "openapi.json", "api/data/v9.2")]
+    paths += [f"{web.origin}/{it}" for it in ("api/docs", "api/data/v9.2", "metrics")]
     for stranger in (web.holding(None), web.holding("made-up"), revoked):
         assert stranger.read(f"{web.origin}/healthz") == {"status": "ok"}
         for path in paths:
@@ -207,6 +208,8 @@ ANY_RUN = {"flow": "simulate", "target": "g"}
         ("SubmitRun", ANY_RUN | {"key": "\0"}, 400, "NUL"),
         ("SubmitRun", ANY_RUN | {"inputs": {"\ud800": 1}}, 400, "surrogate"),
         ("StartJob", {"name": "a", "postponeUntil": "2030-01-01T00:00:00"}, 400, "timezone"),
+        ("StartJob", {"name": "a", "postponeUntil": "20270105"}, 400, "a time like"),
+        ("BulkDelete", {"QuerySet": [JOBS], "StartDateTime": 20270105}, 400, "a time like"),
         ("BulkDelete", {"QuerySet": [JOBS], "SendEmailNotification": True}, 501, "not supported"),
         ("BulkDelete", {"QuerySet": [JOBS | {"TopCount": 5}]}, 400, "TopCount"),
         ("BulkDelete", {"QuerySet": [JOBS | {"LinkEntities": [{}]}]}, 400, "LinkEntities"),
@@ -393,3 +396,64 @@ def test_a_callback_goes_only_to_a_host_that_is_still_allowed(web, api, yard, gr
     yard.runs.cancel(run_id)
     assert "has not allowed" in web.site.wait_job(callback_of(yard, run_id)).friendly_message
     assert receiver.received == []
+
+
+def test_limits_and_a_quarantines_cause_are_for_those_who_see_the_whole_queue(web, yard, group):
+    yard.groups.set_limit(group, "cap", 1, ["simulate"])
+    yard.machines.set_maintenance(group, True, "Quarantined after 5 failures, lastly spy: caught")
+    path = f"flowmachines(name='{group}')"
+    row = web.ana.read(path, expand="flowmachinegroupid")
+    assert (row["maintenancereason"], row["flowmachinegroupid"]["limits"]) == (
+        "Quarantined after 5 failures.",
+        {},
+    )
+    assert web.ana.rows("flowmachines", filter="contains(maintenancereason,'spy')") == []
+    yard.access.share_group(group, "ana", "co-owner")
+    row = web.ana.read(path, expand="flowmachinegroupid")
+    assert "spy" in row["maintenancereason"] and "cap" in row["flowmachinegroupid"]["limits"]
+
+
+def test_a_tag_in_the_body_is_a_condition_too(api, yard):
+    (first, path), (second, other) = idle_job(yard), idle_job(yard)
+    stale = {"@odata.etag": api.read(other)["@odata.etag"]}
+    yard.jobs.update(second, postpone_until=LATER)
+
+    def cancel(*tags):
+        rows = [{"asyncoperationid": str(it.id), "statecode": 3} for it in (first, second)]
+        targets = [row | tag for row, tag in zip(rows, tags, strict=True)]
+        return api.post(f"asyncoperations/{CRM}.UpdateMultiple", json={"Targets": targets})
+
+    refused(cancel({}, stale), 412)
+    refused(cancel({}, {"@odata.etag": 7}))
+    refused(api.patch(other, json={"statecode": 3} | stale), 412)
+    with pytest.raises(Changed):
+        yard.jobs.update_many(
+            {second.id: {"state_code": 3}}, if_modified_on={second.id: second.modified_on}
+        )
+    assert [yard.jobs.get(it).status_code for it in (first, second)] == [0, 10]
+    succeeded(cancel(*({"@odata.etag": api.read(it)["@odata.etag"]} for it in (path, other))))
+
+
+def test_an_action_refuses_a_condition(api, yard, group):
+    run = yard.runs.submit("simulate", target=group)
+    path = f"flowsessions({run.id})"
+    cancel, tag = f"{path}/{CRM}.CancelDesktopFlowRun", api.read(path)["@odata.etag"]
+    for header in ("If-Match", "If-None-Match"):
+        assert header in refused(api.post(cancel, headers={header: tag}))
+    refused(api.post(cancel, json={"@odata.etag": tag}))
+    refused(api.get(path, headers={"If-Match": tag}))
+    assert yard.runs.get(run).state == "queued"
+    succeeded(api.post(cancel, headers={"If-Match": "*", "If-None-Match": "null"}))
+
+
+def test_a_queue_shows_the_visible_runs_of_a_hidden_group(web, yard):
+    def queue(api, name):
+        return api.get(f"flowmachinegroups(name='{name}')/{CRM}.RetrieveQueue")
+
+    yard.groups.create("hidden")
+    shared, _ = (yard.runs.submit(it, target="hidden", check=False) for it in ("simulate", "spy"))
+    assert [it["flowsessionid"] for it in succeeded(queue(web.ana, "hidden"))["runs"]] == [
+        str(shared.id)
+    ]
+    assert succeeded(queue(web.ana, "nowhere"))["runs"] == []
+    refused(queue(web.admin, "nowhere"), 404)

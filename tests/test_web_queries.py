@@ -286,6 +286,19 @@ def test_fetchxml_pages_by_cookie_or_by_number(web):
     assert first["value"] + second["value"] == page("")["value"]
 
 
+def test_fetchxml_keeps_to_the_preferred_page_size(web):
+    def ask(options):
+        query = fetch("asyncoperation", options=options)
+        return web.admin.ask("asyncoperations", {"Prefer": "odata.maxpagesize=4"}, fetchXml=query)
+
+    first = ask("")
+    assert first.headers["Preference-Applied"] == "odata.maxpagesize=4"
+    assert first.json()[f"@{CRM}.morerecords"]
+    assert [len(ask(it).json()["value"]) for it in ("", "page='3'", "count='2'")] == [4, 3, 2]
+    for options in ("count='5'", "top='5'"):
+        assert "maxpagesize" in refused(ask(options))
+
+
 IN_GROUP = "flowmachinegroupid/flowmachinegroup_flowsession_MachineGroupId"
 FILTERS = {
     "asyncoperations": {
@@ -369,6 +382,48 @@ def test_outer_and_nested_links(web):
     assert column(rows) == ["m2"]
     distinct = fetch("flowsession", "<attribute name='name'/>", "distinct='true'")
     assert web.admin.rows("flowsessions", fetchXml=distinct) == [{"name": "pay"}, {"name": "spy"}]
+
+
+@pytest.mark.parametrize("entity", ENTITIES.values(), ids=lambda it: it.name)
+def test_distinct_with_all_attributes(web, entity):
+    def page(options=""):
+        query = fetch(entity.name, "<all-attributes/>", options)
+        return web.admin.read(entity.set_name, fetchXml=query)
+
+    rows = [{name: it for name, it in row.items() if "@" not in name} for row in page()["value"]]
+    assert page("distinct='true'")["value"] == rows
+    if len(rows) < 2:
+        return
+    first = page("distinct='true' count='1'")
+    cookie = ElementTree.fromstring(first[f"@{CRM}.fetchxmlpagingcookie"]).get("pagingcookie")
+    second = page(f"distinct='true' count='1' page='2' paging-cookie='{cookie}'")
+    assert second["value"] == rows[1:2]
+
+
+def test_distinct_rows_sort_by_an_attribute_that_they_leave_out(web):
+    def names(order, options=""):
+        inside = f"<attribute name='name'/><order {order}/>"
+        query = fetch("asyncoperation", inside, f"distinct='true' {options}")
+        return column(web.admin.rows("asyncoperations", fetchXml=query))
+
+    assert names("attribute='id'") == ["import", "Mail", "month_end", "mail", "secret"]
+    latest = "attribute='executiontimespan' descending='true'"
+    assert names(latest) == ["secret", "month_end", "mail", "import", "Mail"]
+    assert names("attribute='statuscode'", "count='2'") == ["secret", "import"]
+
+
+def test_grouping_by_two_links_to_one_table_and_by_the_kind_of_owner(web):
+    rows = web.admin.rows(
+        "asyncoperations", apply="groupby((createdby/fullname,owninguser/fullname))"
+    )
+    assert tuples(rows, "createdby_fullname", "owninguser_fullname") == [
+        ("ana", "ana"),
+        ("bob", None),
+        ("bob", "bob"),
+    ]
+    assert column(web.admin.rows("principals", filter="owneridtype eq 'team'")) == ["night"]
+    kinds = web.admin.rows("asyncoperations", apply="groupby((ownerid/owneridtype))")
+    assert column(kinds, "principal_owneridtype") == ["systemuser", "team"]
 
 
 def test_collections_expand_for_each_row(web):

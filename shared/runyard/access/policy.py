@@ -6,20 +6,37 @@ What is hidden is reported as not found. `PermissionDenied` is for what one sees
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, FromClause, exists, false, insert, true
+from sqlalchemy import (
+    ColumnClause,
+    ColumnElement,
+    Connection,
+    FromClause,
+    Select,
+    case,
+    exists,
+    false,
+    func,
+    insert,
+    select,
+    true,
+    type_coerce,
+)
 
 from runyard.access.grants import SYSTEM, Grants, grants_of, grants_query
 from runyard.access.models import Privilege, Scope
 from runyard.caller import Caller
-from runyard.errors import PermissionDenied
-from runyard.jobs.codes import StatusCode
-from runyard.stores.access_tables import audit, system_user
+from runyard.errors import NotFound, PermissionDenied
+from runyard.fleet.models import QUARANTINED_AFTER
+from runyard.jobs.codes import RESERVED_PREFIX, StatusCode
+from runyard.stores.access_tables import audit, system_user, team
 from runyard.stores.connect import Stores
 from runyard.stores.job_tables import job
 from runyard.stores.tables import SYSTEM_USER, run
-from runyard.values import MAX_MESSAGE, escaped
+from runyard.values import MAX_MESSAGE, account_of, escaped
 
 Condition = ColumnElement[bool]
+# The audit trail has these subjects case-folded, however they were typed.
+CASELESS_KINDS = ("user", "team")
 
 
 class Policy:
@@ -34,16 +51,28 @@ class Policy:
             return SYSTEM
         if self._caller.grants:
             return self._caller.grants
-        query, within = grants_query(system_user.c.name == self.user), self._caller.transaction
-        # A transaction that waited for a second connection could starve the pool.
-        postgres = self._stores.postgres
-        query = query.execution_options(**postgres.in_namespace)
-        [row] = within.execute(query) if within else postgres.rows(query)
+        [row] = self._rows(grants_query(system_user.c.name == self.user))
         return grants_of(row)
 
     def visible(self, table: FromClause) -> Condition:
         """The rows of a table, or of an alias of one, that the user may see."""
         return _visible(self.grants, table)
+
+    def shown(self, column: ColumnClause[Any]) -> ColumnElement[Any]:
+        """A column of a visible row, less what it tells of other people's flows and runs."""
+        hidden: ColumnElement[Any]
+        match column.key, column.table:
+            case "limits", FromClause(c=row):
+                home, hidden = row.name, func.jsonb_build_object()
+            case "maintenance_reason", FromClause(c=row):
+                last_failure = f"^({QUARANTINED_AFTER} [^,]*),.*"
+                home, hidden = row.group_name, func.regexp_replace(column, last_failure, r"\1.")
+            case _:
+                return column
+        if (grants := self.grants).sees_all:
+            return column
+        whole = _among(home, grants.managed_groups)
+        return type_coerce(case((whole, column), else_=hidden), column.type)
 
     def jobs_open_to(self, privilege: Privilege) -> Condition:
         grants = self.grants
@@ -77,6 +106,25 @@ class Policy:
         for name in () if grants.admin else names:
             self.require(name in grants.flows, f"start {name!r}", "those it is shared with")
 
+    def require_series(self, series: Any, grants: Grants) -> None:
+        """For keeping a series going, or changing its rule: what it takes to start it."""
+        handler, data = series["template"]["handler"], series["template"]["data"]
+        if series["name"]:
+            self.require(grants.admin, "have a schedule", "admins")
+        elif not handler.startswith(RESERVED_PREFIX):
+            self.require_shared([handler], grants)
+        elif data.get("table") == "runs":
+            self.require(grants.admin, "delete runs", "admins")
+
+    def require_team(self) -> None:
+        """For starting jobs that the caller's team is to own."""
+        if not (team_id := self._caller.team):
+            return
+        if not (found := self._rows(select(team.c.name).where(team.c.id == team_id))):
+            raise NotFound("The team that was to own the job has been deleted.")
+        grants, action = self.grants, f"act for the team {found[0].name!r}"
+        self.require(grants.admin or team_id in grants.principals, action, "its members and admins")
+
     def require_submit(self, requests: Iterable[Mapping[str, Any]]) -> None:
         if (grants := self.grants).admin:
             return
@@ -96,8 +144,17 @@ class Policy:
         """Record an action, in the transaction that takes it."""
         entry = {"actor": self.user, "action": action, "kind": kind}
         entry["detail"] = escaped(str(detail), MAX_MESSAGE)
+        if kind in CASELESS_KINDS:
+            subjects = tuple(account_of(str(it)) for it in subjects)
         if subjects:
-            within.execute(insert(audit).values(entry), [{"subject": str(it)} for it in subjects])
+            adding = insert(audit).execution_options(**self._stores.postgres.in_namespace)
+            within.execute(adding.values(entry), [{"subject": str(it)} for it in subjects])
+
+    def _rows(self, query: Select[*tuple[Any, ...]]) -> list[Any]:
+        # A transaction that waited for a second connection could starve the pool.
+        postgres, within = self._stores.postgres, self._caller.transaction
+        query = query.execution_options(**postgres.in_namespace)
+        return list(within.execute(query) if within else postgres.rows(query))
 
 
 def _visible(grants: Grants, table: FromClause) -> Condition:

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 from uuid import UUID
 
 import orjson
-from sqlalchemy import select
+from sqlalchemy import Connection, select
 
 from runyard.access.models import Privilege
 from runyard.access.policy import Condition, Policy
@@ -108,7 +108,12 @@ class Jobs:
             timezone=checked("timezone", Name | None, timezone),
             **{"start" if recurrence else "postpone_until": start},
         )
-        return enqueue(self._stores, self._caller, [row], None, bulk=False)[0]
+        asked = f"{table}: {filter}" + (f" ({recurrence})" if recurrence else "")
+
+        def audit(within: Connection) -> None:
+            self._policy.audit(within, "bulk delete", "job", row["id"], detail=asked)
+
+        return enqueue(self._stores, self._caller, [row], None, bulk=False, also=audit)[0]
 
     def get(self, id: JobRef) -> Job:
         return reading.job_of(self._row(id, *reading.COLUMNS))
@@ -175,11 +180,20 @@ class Jobs:
 
         With `if_modified_on`, raises `Changed` unless that is still the job's `modified_on`.
         """
-        return self._change("update", {id_of(id): _updating(columns)}, if_modified_on)[0]
+        return self._change("update", {id_of(id): _updating(columns, if_modified_on)})[0]
 
-    def update_many(self, columns: Mapping[Any, Mapping[str, Any]]) -> builtins.list[Job]:
-        """As `update`, for each id. All or none."""
-        return self._change("update", {id_of(id): _updating(it) for id, it in columns.items()})
+    def update_many(
+        self,
+        columns: Mapping[Any, Mapping[str, Any]],
+        *,
+        if_modified_on: Mapping[Any, datetime] | None = None,
+    ) -> builtins.list[Job]:
+        """As `update`, for each id. All or none. `if_modified_on` has a time for any of them."""
+        times = {id_of(id): it for id, it in (if_modified_on or {}).items()}
+        steps = {id_of(id): _updating(it, times.get(id_of(id))) for id, it in columns.items()}
+        for other in times.keys() - steps.keys():
+            raise InvalidInput(f"if_modified_on: the job {other} is not among those to update")
+        return self._change("update", steps)
 
     def set_recurrence(
         self,
@@ -195,20 +209,21 @@ class Jobs:
             checked("start", Moment | None, start),
             checked("timezone", Name | None, timezone),
         )
-        step = _Step(lambda change, row: steering.set_recurrence(change, row, *rule), recurrence)
+        require = partial(self._policy.require_series, grants=self._policy.grants)
+        step = _Step(
+            lambda change, row: steering.set_recurrence(change, row, require, *rule), recurrence
+        )
         return self._change("set recurrence", {id_of(id): step})[0]
 
     def delete(self, id: JobRef, *, if_modified_on: datetime | None = None) -> None:
         """Delete a job in any state, with its blobs and log. A running handler is stopped."""
-        self._change("delete", {id_of(id): _Step(JobChange.delete)}, if_modified_on)
+        self._change("delete", {id_of(id): _Step(JobChange.delete, "", if_modified_on)})
 
     def _act(self, id: JobRef, action: Action, until: datetime | None = None) -> Job:
         step = _Step(lambda change, row: change.act(row, action, until), until or "")
         return self._change(action, {id_of(id): step})[0]
 
-    def _change(
-        self, action: str, steps: dict[UUID, "_Step"], if_modified_on: datetime | None = None
-    ) -> builtins.list[Job]:
+    def _change(self, action: str, steps: dict[UUID, "_Step"]) -> builtins.list[Job]:
         """Take a step on each job, in one transaction, if the caller may."""
         policy, privilege = (
             self._policy,
@@ -225,7 +240,8 @@ class Jobs:
                     raise NotFound(f"There is no job {job_id}.")
                 who = f"those whose {privilege} privilege covers it"
                 policy.require(job_id in allowed, f"{action} this job", who)
-                if if_modified_on not in (None, rows[job_id].modified_on):
+                expected = checked("if_modified_on", Moment | None, step.if_modified_on)
+                if expected not in (None, rows[job_id].modified_on):
                     raise Changed(f"Job {job_id} has changed since it was read.")
                 step.take(change, rows[job_id])
                 policy.audit(connection, action, "job", job_id, detail=step.detail)
@@ -250,11 +266,7 @@ class Jobs:
         offset: int = 0,
     ) -> list[Job]:
         """Jobs, newest first. `filter` is OData, such as "statuscode eq 30"."""
-        wanted = [] if name is None else [job.c.name == checked_name("name", name)]
-        if filter is not None:
-            wanted.append(matching(self._policy, JOBS, filter))
-        if parent is not None:
-            wanted.append(job.c.parent_id == id_of(parent))
+        wanted = reading.filters(self._policy, filter, name, parent)
         limit, offset = checked("limit", Count, limit), checked("offset", Count, offset)
         return reading.search(self._stores.postgres, [self._visible, *wanted], limit, offset)
 
@@ -264,9 +276,10 @@ class _Step(NamedTuple):
 
     take: Callable[[JobChange, Any], None]
     detail: object = ""
+    if_modified_on: datetime | None = None
 
 
-def _updating(columns: Mapping[str, Any]) -> _Step:
+def _updating(columns: Mapping[str, Any], if_modified_on: datetime | None) -> _Step:
     wanted = steering.checked_columns(columns)
     detail = ", ".join(f"{name}: {value}" for name, value in wanted.items())
-    return _Step(lambda change, row: steering.update(change, row, wanted), detail)
+    return _Step(lambda change, row: steering.update(change, row, wanted), detail, if_modified_on)

@@ -194,7 +194,7 @@ BUSINESS_UNITS = Entity(
 
 _OWNERS = (system_user, team)
 _PRINCIPAL = union_all(
-    *(select(it.c.id, it.c.name, literal(it.name).label("kind")) for it in _OWNERS)
+    *(select(it.c.id, it.c.name, literal(it.name, Text).label("kind")) for it in _OWNERS)
 ).subquery()
 PRINCIPALS = Entity(
     "principal",
@@ -279,4 +279,4 @@ def viewer_of(policy: Policy) -> Viewer:
             mine = select(column)
         return mine.where(me.c.name == policy.user)
 
-    return Viewer(visible, ids)
+    return Viewer(visible, ids, policy.shown)
