@@ -10,6 +10,9 @@ from runyard.fleet import membership
 from runyard.flows.function import FunctionFlow
 from runyard.slots.attempt import Result, failure
 from runyard.stores import attachments
+from runyard.worklists.advice import ARGUMENTS
+from runyard_cli.commands.submit import FLAGS
+from runyard_web.console.pages.submit import FIELDS
 from support.browser import everyone
 
 pytest_plugins = ["support.browser"]
@@ -288,3 +291,20 @@ def test_a_live_log_and_files_with_hostile_text_everywhere(console, site, yard):
     console.press("Start maintenance", confirm=HOSTILE, says="is in maintenance")
     assert yard.groups.get(HOSTILE).maintenance
     expect(console(":is(main, dialog, #notices) img")).to_have_count(0)
+
+
+def test_a_refused_list_names_the_options_that_settle_it(console, yard, machine):
+    assert FIELDS.keys() == FLAGS.keys() == ARGUMENTS.keys()
+    console.sign_in("ana", "/upload")
+    content = b"Invoise,due,speed\n1,01/02/2027,1"
+    console("#file").set_input_files({"name": "may.csv", "mimeType": "", "buffer": content})
+    console.press("Check the list")
+    console.shows("“Inputs for every row”", "#verdict")
+    console.shows("“Columns to rename: Invoise = invoice”", "#verdict")
+    console("#more summary").click()
+    console.fill(columns="Invoise = invoice", inputs='{"lines": [7]}')
+    console.press("Check the list")
+    console.shows("2027-02-01 with the option “Dates: dmy”", "#verdict")
+    console.fill(dates="dmy")
+    console.press("Check the list")
+    console.shows("1 run to submit", "#verdict")

@@ -172,7 +172,7 @@ def test_the_command_previews_submits_and_waits(cli):
 def test_the_command_fails_if_a_row_does(cli, tmp_path):
     (path := tmp_path / "list.csv").write_text("Nr;amount;x\nbad;1.000;x")
     command = f"submit post --target g --from {path} --column Nr=invoice --ignore x"
-    assert "row 2, amount" in cli(command, 1).err
+    assert "row 2, amount: '1.000' is 1 with --decimal . and" in cli(command, 1).err
     assert "Not every run succeeded" in cli(f"{command} --decimal , --wait", 1).err
     assert "--key" in cli(f"{command} --key k", 1).err
     assert "decimal: " in cli(f"{command} --decimal x", 1).err

@@ -133,19 +133,19 @@ def test_values_are_read_as_they_were_meant(read, name, cells, options, expected
     [
         (
             "Title\n\namount\n5\n1.234",
-            r"row 5, amount: '1.234' is 1.234 with --decimal \. and 1234",
+            r"row 5, amount: '1.234' is 1.234 with decimal='\.' and 1234",
         ),
-        ("sep=;\namount\n1.234\n1.5\n1,5", "row 2, amount: .* --decimal"),
+        ("sep=;\namount\n1.234\n1.5\n1,5", "row 2, amount: .* decimal="),
         ("amount\n$5\n€5", r"row 3, amount: '€5' is not in \$"),
         (
             "amount\nNaN\n5%\n1.2.3\n1 2",
             "row 2.*row 3.*row 4.*row 5, amount: '1 2' is not a number",
         ),
-        ("day\n01/02/2027", "2027-02-01 with --dates dmy and 2027-01-02 with --dates mdy"),
+        ("day\n01/02/2027", "2027-02-01 with dates='dmy' and 2027-01-02 with dates='mdy'"),
         ("day\n13/02/27", "two-digit year"),
         ("day\n2027-02-30\n46418", "row 2, day: .* not a date.*row 3, day: .* not a date"),
         ("day\n2027-02-03 10:00", "has a time of day"),
-        ("at\n2027-02-03 10:00", "--timezone"),
+        ("at\n2027-02-03 10:00", "timezone="),
         (
             'text,count\n"two\nlines",1\nb,0',
             "row 3, count: '0' should be greater than or equal to 1",
@@ -167,7 +167,10 @@ def test_values_are_read_as_they_were_meant(read, name, cells, options, expected
         ("text,priority\na,urgent", "row 2, priority: 'urgent' is not one of normal, high"),
         ("text,mode\na,attended", "row 2, run_as: an attended run needs"),
         ("text,key\na,k\nb,k", "row 3, key: 'k' is also the key of row 2"),
-        ("text,amuont\na,1", "row 1: the flow has no input 'amuont'. Add --column 'amuont=amount'"),
+        (
+            "text,amuont\na,1",
+            "row 1: .* no input 'amuont'. Add columns={'amuont': 'amount'}",
+        ),
         ("text,Text\na,b", "columns A and B are both text"),
         ("text,,count\na,b,1", "column B has no name"),
         ("a,1\nb,2", "there is no header"),
@@ -182,7 +185,7 @@ def test_values_are_read_as_they_were_meant(read, name, cells, options, expected
         ("text,amount\na,1\nAmount,Text\n2,b", "row 3 is a second header"),
         ("text,amount\na,1\ntext,amount,day\nb,2,2027-01-31", "row 3 is a second header"),
         ("day\n01.02.2027\n1/31/2027", "add one of them"),
-        ("text\ncafé".encode("cp1252"), "line 2 is not utf-8 text.*--encoding"),
+        ("text\ncafé".encode("cp1252"), "line 2 is not utf-8 text.*encoding="),
         ("text,amount\na,1\n\nPrinted by Ana,", "row 4 looks like a footnote"),
         ("text\n", "no rows"),
         ("", "is empty"),
@@ -260,7 +263,7 @@ def test_one_sheet_is_read_and_never_a_guessed_one(read):
     assert read(workbook(**sheets), name="a.xlsx").notes == ("Only the sheet 'Jan' was read.",)
     both = workbook(**sheets, Feb=[["text"], ["b"]])
     assert inputs(read(both, name="a.xlsx", sheet="feb")) == [{"text": "b"}]
-    with pytest.raises(InvalidInput, match=r"sheets 'Jan', 'Feb'\. Choose one with --sheet"):
+    with pytest.raises(InvalidInput, match=r"sheets 'Jan', 'Feb'\. Choose one with sheet="):
         read(both, name="a.xlsx")
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from runyard.errors import InvalidInput
+from runyard.worklists.advice import options_as
 from runyard_cli.commands.common import Json, client, option, parsed_pairs, show
 from runyard_cli.commands.runs import show_end
 from runyard_cli.text import printable, report
@@ -16,6 +17,18 @@ if TYPE_CHECKING:
     from runyard.worklists.models import Submission
 
 top_commands = typer.Typer()
+FLAGS = {
+    "again": "--again",
+    "columns": "--column {!r}={}",
+    "dates": "--dates {}",
+    "decimal": "--decimal {}",
+    "encoding": "--encoding {}",
+    "ignore": "--ignore {!r}",
+    "inputs": "--input",
+    "sheet": "--sheet {}",
+    "timezone": "--timezone {}",
+    "totals": "--no-totals",
+}
 
 
 @top_commands.command()
@@ -112,7 +125,8 @@ def _submit_list(flow: str, path: Path, arguments: dict[str, Any], wait: bool, j
 
         gc.disable()  # Rows are no garbage, and searching them takes a sixth of the time.
         try:
-            submission = yard.lists.submit(flow, path, on_rows=on_rows, **arguments)
+            with options_as(FLAGS):
+                submission = yard.lists.submit(flow, path, on_rows=on_rows, **arguments)
         finally:
             gc.enable()
     if json and not wait:

@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from string import ascii_uppercase
 
 from runyard.errors import InvalidInput, missing
+from runyard.worklists.advice import option
 from runyard.worklists.cells import Cell, Row, Table, filled, folded, refuse, shown
 from runyard.worklists.models import Reading
 from runyard.worklists.schema import Schema
@@ -98,15 +99,16 @@ class Columns:
             elif heading != "":
                 faults.append(self._unknown(label))
             elif any(filled(row.cells[place : place + 1]) for row in table.rows):
-                faults.append(f"{label} has no name. Name it, or add --ignore {label!r}")
+                faults.append(f"{label} has no name. Name it, or add {option('ignore', label)}")
         if lacking := [name for name in self._needed if name not in places]:
-            faults.insert(0, f"there is no column for {', '.join(lacking)}. Add it, or use --input")
+            names = ", ".join(lacking)
+            faults.insert(0, f"there is no column for {names}. Add it, or use {option('inputs')}")
         if faults and not self.known_in(table.header):
             wanted = ", ".join(self._inputs or RUN_FIELDS.values())
             raise InvalidInput(
                 f"there is no header with names such as {wanted}. Row {table.header.number} starts "
                 f"with {shown(next(iter(filled(table.header.cells)), ''))}. "
-                "Add a header, or match its names with --column HEADING=INPUT."
+                f"Add a header, or match its names with {option('columns', 'HEADING', 'INPUT')}."
             )
         refuse(
             [fault if table.is_json else f"row {table.header.number}: {fault}" for fault in faults]
@@ -115,12 +117,13 @@ class Columns:
 
     def _unknown(self, label: str) -> str:
         if renamed := self._renamed.get(folded(label)):
-            return f"--column: {missing('input', renamed, self._inputs, 'See the flow.')}"
+            unknown = missing("input", renamed, self._inputs, "See the flow.")
+            return f"{option('columns', label, renamed)}: {unknown}"
         near = get_close_matches(folded(label), self._meanings, n=1)
         guess = self._meanings[near[0]] if near else "INPUT"
         return (
             f"the flow has no input {shown(label)}. "
-            f"Add --column {shown(f'{label}={guess}')} or --ignore {shown(label)}"
+            f"Add {option('columns', label, guess)} or {option('ignore', label)}"
         )
 
 

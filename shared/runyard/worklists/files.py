@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import PurePath
 
 from runyard.errors import InvalidInput
+from runyard.worklists.advice import option
 from runyard.worklists.cells import BadValue, Row, Table, folded, parsed_json, trimmed
 from runyard.worklists.columns import HEADER_WITHIN, Columns
 from runyard.worklists.models import Reading
@@ -38,7 +39,8 @@ def _decoded(content: bytes, encoding: str) -> str:
         line = content.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise InvalidInput(
             f"line {line} is not {encoding.removesuffix('-sig')} text. Save the file as CSV UTF-8, "
-            "or name its encoding, such as --encoding cp1252 or --encoding utf-16."
+            f"or name its encoding, such as {option('encoding', 'cp1252')} "
+            f"or {option('encoding', 'utf-16')}."
         ) from None
 
 

@@ -22,6 +22,7 @@ from sqlalchemy.dialects.postgresql import ARRAY
 
 from runyard.stores.postgres import Postgres
 from runyard.stores.tables import run, run_event
+from runyard.worklists.advice import option
 from runyard.worklists.cells import Amount, Moment, refuse, shown
 from runyard.worklists.dates import date_readings
 from runyard.worklists.numbers import number_readings, shortest
@@ -163,7 +164,7 @@ def refuse_changed(postgres: Postgres, items: list[Item], earlier: dict[str, Any
             "Correct its run with a retry, or give the row a new key"
             if item.has_own_key
             else f"row {item.row} was submitted before, with a number or a date written another "
-            "way. Delete the row, or if it is other work, submit it by itself with --again"
+            f"way. Delete the row, or if it is other work, submit it alone with {option('again')}"
             for item in changed
         ]
     )

@@ -6,6 +6,7 @@ from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
 
+from runyard.worklists.advice import option
 from runyard.worklists.cells import BadValue, Cell
 from runyard.worklists.dates import date_readings
 from runyard.worklists.models import Reading
@@ -39,15 +40,15 @@ class Spelling:
         if len(marks := self._marks or set(self._usual_mark or "")) == 1:
             return readings[min(marks)]
         raise BadValue(
-            f"is {shortest(readings['.'])} with --decimal . and {shortest(readings[','])} "
-            "with --decimal , so add one of them"
+            f"is {shortest(readings['.'])} with {option('decimal', '.')} and "
+            f"{shortest(readings[','])} with {option('decimal', ',')} so add one of them"
         )
 
     def moment(self, text: str) -> datetime:
         order = self._reading.dates
         if not (readings := date_readings(text, order)):
             if not order and any(date_readings(text, it) for it in ("dmy", "mdy", "ymd")):
-                raise BadValue("has a two-digit year. Add --dates dmy, mdy or ymd")
+                raise BadValue(f"has a two-digit year. Add {option('dates', 'dmy')}, mdy or ymd")
             raise BadValue("is not a date. Write it like 2027-01-31")
         if order:
             if order not in readings:
@@ -59,15 +60,16 @@ class Spelling:
         if len(orders := self._orders | ({"dmy"} if _DOTTED.match(text) else set())) == 1:
             return readings[min(orders)]
         raise BadValue(
-            f"is {readings['dmy'].date()} with --dates dmy and {readings['mdy'].date()} "
-            "with --dates mdy, so add one of them"
+            f"is {readings['dmy'].date()} with {option('dates', 'dmy')} and "
+            f"{readings['mdy'].date()} with {option('dates', 'mdy')}, so add one of them"
         )
 
     def zoned(self, moment: datetime) -> datetime:
         if moment.tzinfo:
             return moment
         if not (zone := self._reading.timezone):
-            raise BadValue("has no time zone. Add one such as --timezone Europe/Berlin")
+            example = option("timezone", "Europe/Berlin")
+            raise BadValue(f"has no time zone. Add one such as {example}")
         first, second = (moment.replace(tzinfo=zone, fold=fold) for fold in (0, 1))
         if first.utcoffset() != second.utcoffset():
             raise BadValue(f"is skipped or repeated as the clocks change in {zone}. Add its offset")

@@ -5,6 +5,7 @@ from decimal import Decimal
 from itertools import islice
 
 from runyard.errors import InvalidInput
+from runyard.worklists.advice import option
 from runyard.worklists.cells import Cell, Row, Table, filled
 from runyard.worklists.numbers import number_readings
 
@@ -100,5 +101,5 @@ def _adds_up(body: list[Row], last: Row) -> bool:
 
 def _doubt(row: Row, kind: str = "total") -> InvalidInput:
     return InvalidInput(
-        f"row {row.number} looks like a {kind}. Delete it, or add --no-totals if it is work."
+        f"row {row.number} looks like a {kind}. Delete it, or add {option('totals')} if it is work."
     )

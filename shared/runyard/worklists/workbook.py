@@ -11,6 +11,7 @@ from defusedxml.ElementTree import fromstring
 from python_calamine import CalamineWorkbook, CellError, SheetTypeEnum, SheetVisibleEnum
 
 from runyard.errors import InvalidInput
+from runyard.worklists.advice import option
 from runyard.worklists.cells import Cell, Row, Table, Unreadable, filled, trimmed
 from runyard.worklists.columns import Columns
 
@@ -47,7 +48,7 @@ def read_workbook(content: bytes, columns: Columns, wanted: str | None) -> Table
     fitting = [name for name, rows in sheets.items() if columns.fit(rows)]
     if len(fitting) != 1:
         names = ", ".join(map(repr, fitting or sheets))
-        raise InvalidInput(f"it has the sheets {names}. Choose one with --sheet.")
+        raise InvalidInput(f"it has the sheets {names}. Choose one with {option('sheet', 'NAME')}.")
     table = columns.table(sheets[fitting[0]])
     table.notes.append(f"Only the sheet {fitting[0]!r} was read.")
     return table

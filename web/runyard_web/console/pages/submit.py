@@ -6,12 +6,25 @@ from fastapi import APIRouter, Response
 from starlette.datastructures import UploadFile
 
 from runyard.errors import InvalidInput
+from runyard.worklists.advice import options_as
 from runyard_web.console import inputs
 from runyard_web.console.rendering import link, zone_of
 from runyard_web.console.visit import SignedIn, Visit
 
 router = APIRouter()
 _READING = ("sheet", "decimal", "dates", "encoding")
+FIELDS = {
+    "again": "the option “Also run rows that were submitted before”",
+    "columns": "the option “Columns to rename: {} = {}”",
+    "dates": "the option “Dates: {}”",
+    "decimal": "the option “Decimal mark: {}”",
+    "encoding": "the option “Encoding: {}”",
+    "ignore": "the option “Columns to ignore: {}”",
+    "inputs": "the option “Inputs for every row”",
+    "sheet": "the option “Sheet”",
+    "timezone": "{}",  # The browser's is always given.
+    "totals": "the option “No row is a total”",
+}
 
 
 @router.get("/submit")
@@ -39,21 +52,34 @@ def upload(visit: SignedIn) -> Response:
     file = visit.given.get("file")
     if not isinstance(file, UploadFile) or not file.filename:
         raise InvalidInput("Choose a file.")
-    submission = visit.yard.lists.submit(
-        visit.text("flow"),
-        file.file.read(),
-        filename=file.filename,
-        dry_run=not visit.value("confirmed", bool),
-        again=bool(visit.value("again", bool)),
-        totals=not visit.value("no_totals", bool),
-        ignore=visit.names("ignore"),
-        timezone=str(zone_of(visit.request)),
-        **{name: value for name in _READING if (value := visit.value(name, str))},
-        **_options(visit),
-    )
+    with options_as(FIELDS):
+        submission = visit.yard.lists.submit(
+            visit.text("flow"),
+            file.file.read(),
+            filename=file.filename,
+            dry_run=not visit.value("confirmed", bool),
+            again=bool(visit.value("again", bool)),
+            totals=not visit.value("no_totals", bool),
+            inputs=inputs.json_object(visit, "inputs"),
+            columns=_renamed(visit),
+            ignore=visit.names("ignore"),
+            timezone=str(zone_of(visit.request)),
+            **{name: value for name in _READING if (value := visit.value(name, str))},
+            **_options(visit),
+        )
     if submission.dry_run:
         return visit.page("parts/dry_run", submission=submission)
     return visit.go(link("batches", submission.batch))
+
+
+def _renamed(visit: Visit) -> dict[str, str]:
+    renamed = {}
+    for line in filter(str.strip, visit.text("columns").splitlines()):
+        heading, _, name = map(str.strip, line.rpartition("="))
+        if not (heading and name):
+            raise InvalidInput(f"Columns to rename: write {line!r} as Heading = input.")
+        renamed[heading] = name
+    return renamed
 
 
 def _form(visit: Visit, template: str) -> Response:
