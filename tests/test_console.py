@@ -284,7 +284,7 @@ def test_a_live_log_and_files_with_hostile_text_everywhere(console, site, yard):
 
     links = [it.get_attribute("href") for it in console("dd a").all()]
     lists = ["/", "/runs", "/jobs", "/schedules", "/submit", "/batches", "/machines", "/groups"]
-    for path in [*lists, f"/runs/{run.id}", f"/jobs/{job.id}", *links]:
+    for path in [*lists, f"/runs/{run.id}", f"/runs/{run.id}/again", f"/jobs/{job.id}", *links]:
         html = console.page.request.get(console.url + path).text()
         assert "&lt;img src=x" in html and "<img src=x" not in html, path
     console.open(links[0])
@@ -308,3 +308,28 @@ def test_a_refused_list_names_the_options_that_settle_it(console, yard, machine)
     console.fill(dates="dmy")
     console.press("Check the list")
     console.shows("1 run to submit", "#verdict")
+
+
+@everyone
+def test_running_again_with_other_inputs_keeps_the_rest(console, yard, machine, user):
+    given = {"invoice": "two\nlines", "due": "31.1.", "speed": 2, "lines": [2**53 + 1]}
+    first = yard.acting_as(user).runs.submit("simulate", given, target="g", key="k")
+    machine.turn()
+    machine.finish(first, failure("Late.", code="RunTimeout"))
+    console.sign_in(user, f"/runs/{first.id}")
+    console.page.get_by_text("Run with other inputs").click()
+    expect(console('[name="input.due"]')).to_have_value("31.1.")
+    console.shows("The outcome is unknown")
+    console("[name=include_unknown]").check()
+    console.press("Run again")  # Nothing was changed, so nothing is checked.
+    run = yard.runs.get(console.arrives("**/runs/*"))
+    assert (run.inputs, run.key) == (given, "k")
+
+    for result, due in [(failure("No."), "2027-01-31"), (Result("succeeded"), "2027-02-01")]:
+        machine.turn()
+        machine.finish(run, result)
+        console.open(f"/runs/{run.id}/again")
+        console.fill(due=due, copy="Yes")
+        console.press("Run again")
+        run = yard.runs.get(console.arrives("**/runs/*"))
+        assert run.inputs == given | {"due": due, "copy": True}

@@ -68,7 +68,8 @@ def test_a_restricted_user_neither_sees_nor_steers_the_rest(web, site, yard):
         page = web.get(path)
         assert page.status_code == 200, path
         assert not re.search("payroll|m1|Cancel run", page.text), path
-    for path in (f"/runs/{hidden.id}/log", f"/jobs/{job.id}", "/batches/payroll", "/settings/g"):
+    of_the_run = (f"/runs/{hidden.id}/{it}" for it in ("log", "again"))
+    for path in (*of_the_run, f"/jobs/{job.id}", "/batches/payroll", "/settings/g"):
         assert web.get(path).status_code == 404, path
     for path, form, status in [
         (f"/runs/{hidden.id}/cancel", {}, 404),

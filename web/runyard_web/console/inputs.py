@@ -1,7 +1,7 @@
 """From a flow's JSON Schema to the fields of a form, and from their text to its inputs."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from decimal import Decimal
 from typing import Any
@@ -27,6 +27,8 @@ class Field:
     nullable: bool
     # Label -> value
     choices: dict[str, Any]
+    # What the field starts with
+    text: str = ""
 
     @property
     def key(self) -> str:
@@ -48,16 +50,30 @@ def read_inputs(visit: Visit, schema: Schema | None) -> dict[str, Any]:
     """A field that is left empty takes the flow's default."""
     inputs = json_object(visit, "inputs")
     for field in fields_of(schema):
-        if visit.text(field.key):
-            try:
-                inputs[field.name] = _read(visit, field)
-            except InvalidInput as error:
-                raise InvalidInput(str(error).removeprefix("input.")) from None
-        elif field.required and field.name not in inputs:
-            if not field.nullable:
-                raise InvalidInput(f"{field.name}: is missing")
-            inputs[field.name] = None
+        if visit.text(field.key) or (field.required and field.name not in inputs):
+            inputs[field.name] = _value(visit, field)
     return inputs
+
+
+def fields_holding(schema: Schema | None, inputs: dict[str, Any]) -> list[Field]:
+    return [_holding(it, inputs[it.name]) if it.name in inputs else it for it in fields_of(schema)]
+
+
+def others_text(schema: Schema | None, inputs: dict[str, Any]) -> str:
+    """The inputs that have no field of their own."""
+    named = {it.name for it in fields_of(schema)}
+    others = {name: value for name, value in inputs.items() if name not in named}
+    return _json_text(others) if others else ""
+
+
+def read_corrections(visit: Visit, schema: Schema | None, old: dict[str, Any]) -> dict[str, Any]:
+    """Only what was changed in the fields, so that the rest keep their exact values."""
+    others = json_object(visit, "inputs").items()
+    changed = {name: it for name, it in others if name not in old or old[name] != it}
+    for field in fields_holding(schema, old):
+        if visit.text(field.key).replace("\r\n", "\n") != field.text:
+            changed[field.name] = _value(visit, field)
+    return changed
 
 
 def json_object(visit: Visit, name: str) -> dict[str, Any]:
@@ -89,12 +105,40 @@ def _field(name: str, declared: Schema, root: Schema) -> Field:
         case _:
             kind = "json"
     required = name in root.get("required", ())
-    return Field(name, kind, schema, required, len(kept) < len(options), choices)
+    text = _label(choices, schema.get("default"))
+    return Field(name, kind, schema, required, len(kept) < len(options), choices, text)
+
+
+def _label(choices: dict[str, Any], value: Any) -> str:
+    return next((label for label, it in choices.items() if it == value), "")
+
+
+def _holding(field: Field, value: Any) -> Field:
+    if field.kind == "choice":
+        return replace(field, text=_label(field.choices, value))
+    if value is None:
+        return replace(field, text="")
+    # A field of one line would drop line breaks, and an empty one means the default.
+    one_line = isinstance(value, str | int | float) and str(value).isprintable() and value != ""
+    if one_line and field.kind != "json":
+        return replace(field, text=str(value))
+    return replace(field, kind="json", text=_json_text(value))
 
 
 def _resolved(schema: Schema, root: Schema) -> Schema:
     named: Schema = root.get("$defs", {}).get(schema.get("$ref", "").rpartition("/")[2], schema)
     return named
+
+
+def _value(visit: Visit, field: Field) -> Any:
+    if visit.text(field.key):
+        try:
+            return _read(visit, field)
+        except InvalidInput as error:
+            raise InvalidInput(str(error).removeprefix("input.")) from None
+    if not (field.nullable or "default" in field.schema):
+        raise InvalidInput(f"{field.name}: is missing")
+    return field.schema.get("default")
 
 
 def _read(visit: Visit, field: Field) -> Any:
@@ -109,6 +153,10 @@ def _read(visit: Visit, field: Field) -> Any:
         case "datetime-local":
             return visit.moment(field.key)
     return checked(field.name, _PARSED[field.kind], text) if field.kind in _PARSED else text
+
+
+def _json_text(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False)
 
 
 def _json(name: str, text: str) -> Any:

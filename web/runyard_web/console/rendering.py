@@ -12,7 +12,7 @@ from fastapi import Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from runyard.jobs.codes import OPERATION_TYPES
+from runyard.jobs.codes import OPERATION_TYPES, WORKFLOW
 from runyard.runs.retrying import UNKNOWN_OUTCOMES
 from runyard_web.console import charts, wording
 
@@ -38,6 +38,8 @@ _TEMPLATES.globals |= {
     "link": link,
     "asset": lambda name: f"/static/{name}?v={_VERSION}",
     "charts": charts,
+    "zip": zip,
+    "WORKFLOW": WORKFLOW,
     "OPERATION_TYPES": OPERATION_TYPES,
     "UNKNOWN_OUTCOMES": UNKNOWN_OUTCOMES,
 }

@@ -7,6 +7,9 @@ from typing import Any
 
 from markupsafe import Markup
 
+from runyard.runs.models import Run, State
+from runyard.runs.retrying import UNKNOWN_OUTCOMES
+
 _UNITS = (("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1))
 _SHOWN_CHARACTERS = 50_000
 _OBSTACLES = {
@@ -75,6 +78,16 @@ def gist(inputs: dict[str, Any]) -> str:
     return ", ".join(f"{name}: {str(value)[:60]}" for name, value in list(inputs.items())[:4])
 
 
+def caution(run: Run) -> str:
+    """What to know before running it again."""
+    if run.error_code in UNKNOWN_OUTCOMES:
+        return (
+            f"The outcome is unknown: after {run.error_code}, this run may have done its work. "
+            "Check that it has not, or the work will be done twice."
+        )
+    return "This run succeeded, so its work is done." if run.state == State.SUCCEEDED else ""
+
+
 def prose(message: str) -> Markup:
     """Runyard's messages put commands between backticks."""
     parts = message.split("`")
@@ -86,6 +99,7 @@ def prose(message: str) -> Markup:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     **{it.__name__: it for it in (duration, when, number, counted, words, pretty, tail, gist)},
+    "caution": caution,
     "prose": prose,
     # Ids start with their time, so it is their ends that differ.
     "short": lambda id: str(id)[-8:],

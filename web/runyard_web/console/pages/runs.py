@@ -4,16 +4,17 @@ from uuid import UUID
 
 from fastapi import APIRouter, Response
 
-from runyard.errors import Unavailable
+from runyard.errors import NotFound, Unavailable
 from runyard.overview import history
 from runyard.overview.actions import run_actions
-from runyard.runs.models import State
+from runyard.runs.models import Run, State
 from runyard.values import validated
+from runyard_web.console import inputs
 from runyard_web.console.rendering import link
 from runyard_web.console.visit import PAGE, SignedIn, Visit, download
 
 router = APIRouter(prefix="/runs")
-_REPEATED = {"flow", "inputs", "target", "run_as", "mode", "priority", "requires", "timeout"}
+_REPEATED = {"flow", "target", "run_as", "mode", "priority", "requires", "timeout"}
 
 
 def search_of(visit: Visit, **fixed: str) -> history.Search:
@@ -96,11 +97,37 @@ def cancel_parent(visit: SignedIn, id: UUID) -> Response:
     return visit.done(f"Canceled {parent.name}, and everything unfinished under it.")
 
 
+@router.get("/{id}/again")
+def correction_form(visit: SignedIn, id: UUID) -> Response:
+    old = visit.yard.runs.get(id)
+    if "again" not in run_actions(visit.yard, [old])[id]:
+        return visit.go(link("runs", id))
+    schema = _schema_of(visit, old)
+    return visit.page(
+        "again",
+        run=old,
+        fields=inputs.fields_holding(schema, old.inputs),
+        takes_others=inputs.takes_others(schema),
+        others=inputs.others_text(schema, old.inputs),
+    )
+
+
 @router.post("/{id}/again")
 def run_again(visit: SignedIn, id: UUID) -> Response:
-    runs = visit.yard.runs
-    if (old := runs.get(id)).state == State.SUCCEEDED:
-        new = runs.submit(**old.model_dump(include=_REPEATED))
+    runs, changed = visit.yard.runs, {}
+    old = runs.get(id)
+    if visit.value("corrected", bool):
+        changed = inputs.read_corrections(visit, _schema_of(visit, old), old.inputs)
+    if old.state == State.SUCCEEDED:
+        new = runs.submit(inputs=old.inputs | changed, **old.model_dump(include=_REPEATED))
     else:
-        new = runs.retry(id, include_unknown=bool(visit.value("include_unknown", bool)))
+        unknown = bool(visit.value("include_unknown", bool))
+        new = runs.retry(id, changed or None, include_unknown=unknown)
     return visit.go(link("runs", new.id))
+
+
+def _schema_of(visit: Visit, run: Run) -> inputs.Schema | None:
+    try:
+        return visit.yard.flows.get(run.flow, run.target).inputs_schema
+    except NotFound:  # It was submitted unchecked.
+        return None
