@@ -66,3 +66,27 @@ def test_a_deep_queue_is_sampled_and_one_too_deep_is_unknown(site, yard, took, m
     assert hours(yard.batches.forecast("b")) == pytest.approx(300, rel=0.1)
     monkeypatch.setattr(forecast, "_HORIZON", 5000)
     assert yard.runs.forecast(last).message == "More than 5,000 runs are ahead."
+
+
+def test_a_users_turns_are_those_on_the_machines_that_offer_each_flow(site, yard, took):
+    took(pay=1, scan=1, rare=1)
+    site.puppet("m1", slots=2, flows=["pay", "scan"])
+    site.puppet("m2", slots=2, flows=["pay"])
+    site.puppet("m3", flows=["rare"])
+    yard.machines.set_maintenance("m3", True)
+    flows = ["rare", "scan", "scan", "pay", "pay", "pay"]
+    rare, *others = (site.submit(flow, run_as="ana") for flow in flows)
+    assert yard.runs.forecast(rare).at is None
+    assert [hours(yard.runs.forecast(it)) for it in others[-2:]] == [1, 2]
+
+
+def test_a_run_that_will_outlast_the_queue_timeout_gets_no_start(site, yard, took):
+    took(pay=2)
+    agent = site.puppet(flows=["pay"])
+    yard.groups.update("g", queue_timeout=5 * 3600)
+    _, _, stale, fresh, late = (site.submit("pay") for _ in range(5))
+    agent.turn()
+    site.sql(f"UPDATE run SET waiting_since = now() - interval '2 h' WHERE id = '{stale.id}'")
+    assert hours(yard.runs.forecast(fresh)) == 4
+    for run in (stale, late):
+        assert "longer than the queue timeout" in yard.runs.forecast(run).message

@@ -55,22 +55,25 @@ class _Outlook:
             self.spans.append((row, 0, rehearsal.hold(row, -self._seconds(row.started_on))))
         every = ceil(count / max(_SAMPLE, _SAMPLE_FOR_A_SLOT * sum(it.slots for it in machines)))
         drawn = func.hashtext(cast(run.c.id, Text)) % every == 0 if every > 1 else true()
-        queued = select(*_NEEDS, run.c.retry_at).where(*ahead, drawn | kept).order_by(run.c.place)
-        rows = postgres.rows(queued)
+        queued = select(*_NEEDS, run.c.retry_at, run.c.waiting_since).where(*ahead, drawn | kept)
+        rows = postgres.rows(queued.order_by(run.c.place))
+        self._timeout = group.queue_timeout or inf
         for row in rows:
             delay = max(0, self._seconds(row.retry_at)) if row.retry_at else 0
-            self.spans.append((row, *rehearsal.play(row, delay, count / len(rows))))
+            deadline = self._seconds(row.waiting_since) + self._timeout
+            self.spans.append((row, *rehearsal.play(row, delay, deadline, count / len(rows))))
 
     def tell(self, seconds: float, needs: float, what: str) -> Forecast:
         """For a moment that rests on the durations of what starts before `needs`."""
         if self.too_deep:
             return Forecast(at=None, message=f"More than {_HORIZON:,} runs are ahead.")
-        if self._rehearsal.blind_from[0] < needs:
+        if self._rehearsal.blind_from < needs:
             return Forecast(
                 at=None, message="A flow that it depends on has too few past runs here."
             )
         if seconds > _LONGEST_SECONDS:
-            return Forecast(at=None, message="It waits for something other than its turn.")
+            timed = ", or for longer than the queue timeout" if self._timeout < inf else ""
+            return Forecast(at=None, message=f"It waits for something other than its turn{timed}.")
         at = self.now + timedelta(seconds=seconds)
         return Forecast(at=at, message=f"It is likely to {what} {_in_words(seconds)}.")
 

@@ -22,17 +22,17 @@ class Rehearsal:
     def __init__(
         self, group: Group, machines: Iterable[Machine], means: Mapping[str, float]
     ) -> None:
-        # The first run whose duration is not known, by its start and its flow.
-        self.blind_from: tuple[float, str] = (inf, "")
+        # The start of the first run whose duration is not known.
+        self.blind_from = inf
         self._in_order = not group.extended_active
         self._means = means
-        self._ready = {it.name: it for it in machines if it.ready}
         self._limits = [(it.flows, [0.0] * min(it.at_most, 10**5)) for it in group.limits.values()]
-        self._pools: dict[object, Units] = defaultdict(list)
-        for machine in self._ready.values():
-            self._pools[_offer(machine)] += [0.0] * (machine.slots - len(machine.signed_in))
-        self._places: dict[object, tuple[list[Machine], list[Units]]] = {}
-        self._turns: dict[object, Units] = {}
+        self._pools: dict[tuple[Sequence[str], Sequence[str]], _Pool] = defaultdict(_Pool)
+        self._pool_of: dict[str, _Pool] = {}
+        for machine in (it for it in machines if it.ready):
+            pool = self._pool_of[machine.name] = self._pools[machine.flows, machine.labels]
+            pool.add(machine)
+        self._capable: dict[object, list[_Pool]] = {}
         self._latest_start = 0.0
 
     def hold(self, running: Any, elapsed: float) -> float:
@@ -40,62 +40,70 @@ class Rehearsal:
         mean = self._mean(running.flow, 0)
         end = inf if elapsed > max(_STUCK * mean, 60) else max(mean - elapsed, mean / 10)
         needs = self._limits_of(running)
-        if machine := self._ready.get(running.machine):
-            needs += self._users_turns(running)
-            needs += [self._pools[_offer(machine)]] * (running.mode == "unattended")
+        if pool := self._pool_of.get(running.machine):
+            needs += pool.needs(running)
         for units in filter(None, needs):
             insort(units, max(units.pop(0), end))
         return end
 
-    def play(self, queued: Any, not_before: float, weight: float) -> tuple[float, float]:
+    def play(
+        self, queued: Any, not_before: float, not_after: float, weight: float
+    ) -> tuple[float, float]:
         """The start and the end of the next run, which may stand for `weight` like it."""
-        needs = [*self._limits_of(queued), *self._users_turns(queued)]
-        if queued.mode == "unattended":
-            needs.append(min(self._places_for(queued)[1], key=_first, default=[]))
-        start = max(not_before, self._latest_start, *map(_first, needs))
-        if start == inf:
-            if self._in_order and self._places_for(queued)[0] and all(self._limits_of(queued)):
-                self._latest_start = inf
+        limits, pools = self._limits_of(queued), self._pools_for(queued)
+        needs = limits + min((it.needs(queued) for it in pools), key=_free_from, default=[[]])
+        start = max(not_before, self._latest_start, _free_from(needs))
+        if start == inf or start > not_after:
+            if self._in_order and pools and all(limits):
+                self._latest_start = max(self._latest_start, min(start, not_after))
             return inf, inf
         end = start + weight * self._mean(queued.flow, start)
         for units in needs:  # The unit that has idled least, which leaves the others to later runs.
             units.pop(bisect_right(units, start) - 1)
             insort(units, end)
-        if self._in_order and not (not_before or self._limits_of(queued)):
+        if self._in_order and not (not_before or limits):
             self._latest_start = start
         return start, end
 
     def _mean(self, flow: str, start: float) -> float:
         if flow not in self._means:
-            self.blind_from = min(self.blind_from, (start, flow))
+            self.blind_from = min(self.blind_from, start)
         return self._means.get(flow, inf)
 
     def _limits_of(self, run: Any) -> list[Units]:
         return [units for flows, units in self._limits if run.flow in flows]
 
-    def _places_for(self, run: Any) -> tuple[list[Machine], list[Units]]:
-        """The ready machines that are capable of it, and their pools."""
-        if (kind := (run.flow, *run.requires)) not in self._places:
-            capable = [
-                it
-                for it in self._ready.values()
-                if run.flow in it.flows and set(run.requires) <= set(it.labels)
+    def _pools_for(self, run: Any) -> list["_Pool"]:
+        """Those that are capable of it."""
+        if (kind := (run.flow, *run.requires)) not in self._capable:
+            self._capable[kind] = [
+                pool
+                for (flows, labels), pool in self._pools.items()
+                if run.flow in flows and set(run.requires) <= set(labels)
             ]
-            self._places[kind] = capable, [self._pools[it] for it in set(map(_offer, capable))]
-        return self._places[kind]
-
-    def _users_turns(self, run: Any) -> list[Units]:
-        if not run.account:
-            return []
-        if (key := (run.mode, run.account, *run.requires)) not in self._turns:
-            attended, machines = run.mode == "attended", self._places_for(run)[0]
-            self._turns[key] = [0.0 for it in machines if (run.account in it.signed_in) == attended]
-        return [self._turns[key]]
+        return self._capable[kind]
 
 
-def _offer(machine: Machine) -> object:
-    return machine.flows, machine.labels
+class _Pool:
+    def __init__(self) -> None:
+        self._machines: list[Machine] = []
+        self._slots: Units = []
+        self._turns: dict[tuple[str, str], Units] = {}
+
+    def add(self, machine: Machine) -> None:
+        self._machines.append(machine)
+        self._slots += [0.0] * (machine.slots - len(machine.signed_in))
+
+    def needs(self, run: Any) -> list[Units]:
+        attended = run.mode == "attended"
+        needs = [] if attended else [self._slots]
+        if run.account:
+            if (key := (run.mode, run.account)) not in self._turns:
+                open_to = (it for it in self._machines if (run.account in it.signed_in) == attended)
+                self._turns[key] = [0.0 for _ in open_to]
+            needs.append(self._turns[key])
+        return needs
 
 
-def _first(units: Sequence[float]) -> float:
-    return units[0] if units else inf
+def _free_from(needs: list[Units]) -> float:
+    return max((units[0] if units else inf for units in needs), default=0)
