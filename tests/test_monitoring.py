@@ -1,5 +1,9 @@
 """What `doctor` finds, and what the metrics say."""
 
+import json
+import socket
+
+import httpx
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -7,6 +11,7 @@ from runyard import PermissionDenied
 from runyard.doctor import problems
 from runyard.monitoring.metrics import exposition
 from runyard.slots.attempt import failure
+from runyard_cli.embedded.stack import free_port
 
 
 def test_a_sound_installation_has_no_problems(site, yard):
@@ -72,3 +77,13 @@ def test_the_metrics_count_runs_machines_and_jobs(site, yard):
     assert samples["oldest_wait_seconds", name] > 0
     with pytest.raises(PermissionDenied):
         exposition(yard.acting_as(yard.access.create_user("ana").name))
+
+
+def test_the_web_server_answers_probes_and_logs_only_json(site):
+    port = free_port()
+    service = site.start("web", f"--port={port}", log_format="json").said("Listening")
+    assert httpx.head(f"http://127.0.0.1:{port}/healthz", trust_env=False).status_code == 200
+    with socket.create_connection(("127.0.0.1", port)) as connection:
+        connection.sendall(b"not HTTP\r\n\r\n")
+        lines = service.said("Invalid HTTP").output.splitlines()
+    assert [json.loads(it)["level"] for it in lines] == ["info", "warning"]

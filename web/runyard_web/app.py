@@ -1,4 +1,4 @@
-"""The application: `/healthz`, `/metrics`, the Web API under each of its versions, and the console."""
+"""The application: `/healthz`, `/metrics`, each version of the Web API, and the console."""
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
@@ -21,7 +21,7 @@ def create_app(yard: Client) -> FastAPI:
     """It has no middleware or error handlers, so whatever is mounted on it brings its own."""
     app = FastAPI(openapi_url=None, redirect_slashes=False)
 
-    @app.get("/healthz")
+    @app.api_route("/healthz", methods=["GET", "HEAD"])
     def health() -> JSONResponse:
         try:
             yard.stores.postgres.rows(select(1))

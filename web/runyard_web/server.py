@@ -1,5 +1,6 @@
 """`runyard web`: the HTTP server, and the limits that it applies before a request is read whole."""
 
+import logging
 import signal
 import socket
 from ipaddress import ip_address
@@ -21,6 +22,8 @@ _MAX_HEAD_BYTES = 3 * MAX_URL_BYTES
 def run_web(host: str, port: int, tls_cert: Path | None, tls_key: Path | None) -> None:
     if tls_key and not tls_cert:
         raise InvalidInput("--tls-key needs --tls-cert.")
+    # So that its warnings and tracebacks are in the format of the other lines.
+    logging.getLogger("uvicorn").parent = logger
     with Client() as yard:
         yard.stores.recheck()
         config = uvicorn.Config(
@@ -30,6 +33,7 @@ def run_web(host: str, port: int, tls_cert: Path | None, tls_key: Path | None) -
             lifespan="off",
             ssl_certfile=tls_cert,
             ssl_keyfile=tls_key,
+            log_config=None,
             log_level="warning",
             access_log=False,
             server_header=False,
