@@ -97,3 +97,20 @@ def test_bad_input_and_an_outage_are_answered_in_words(web, site, yard):
     for path in ("/", "/groups/g", f"/runs/{run.id}"):
         page = web.get(path)
         assert (page.status_code, "waiting to be rebuilt" in page.text) == (200, True), path
+
+
+def test_the_submit_form_starts_with_a_group_that_offers_the_flow(web, site, yard):
+    site.puppet(group="z")
+    sign_in(web, yard, "system")
+    assert 'value="group:z" selected' in (page := web.get("/submit").text)
+    assert "No machine there" not in page
+    assert "No machine there offers simulate" in web.get("/submit?target=g").text
+
+
+def test_all_is_only_called_well_when_it_is_known_to_be(web, site, yard):
+    yard.access.share_group("g", "ana")
+    site.sql("INSERT INTO job_hold DEFAULT VALUES")
+    sign_in(web, yard, "system")
+    assert "All jobs are on hold" in web.get("/").text
+    sign_in(web, yard)
+    assert not re.search("on hold|Nothing needs attention", web.get("/").text)

@@ -9,10 +9,10 @@ from sqlalchemy import exists, func, select, text
 from runyard.client import Client
 from runyard.errors import Unavailable
 from runyard.jobs.explain import served_by_a_worker
-from runyard.overview.attention import blockage
+from runyard.overview.attention import blockage, stoppages
 from runyard.queues.entries import IN_QUEUE
 from runyard.stores.job_tables import job
-from runyard.stores.tables import group, installation, job_hold, machine, run, worker
+from runyard.stores.tables import group, machine, run, worker
 
 _OLD_TRANSACTIONS = """
     SELECT pid, usename, application_name, date_part('epoch', now() - xact_start) AS seconds
@@ -37,11 +37,8 @@ def problems(yard: Client, old_seconds: float) -> list[str]:
 
 
 def _schedulers(yard: Client, _: float) -> Iterator[str]:
-    unwatched = installation.c.watched_on < func.now() - timedelta(seconds=10)
-    if yard.stores.postgres.rows(select(installation).where(unwatched)):
-        yield "No scheduler is running. Start `runyard scheduler`."
-    if yard.stores.postgres.rows(select(job_hold)):
-        yield "All jobs are on hold since a restore. End that with `runyard release-jobs`."
+    for it in stoppages(yard):
+        yield f"{it.subject}. {it.message}"
 
 
 def _redis(yard: Client, _: float) -> Iterator[str]:
@@ -105,4 +102,7 @@ def _handlers(yard: Client, _: float) -> Iterator[str]:
     ready = waiting.group_by(job.c.handler).subquery()
     unserved = select(ready).where(~served_by_a_worker(ready.c.handler)).order_by(ready.c.handler)
     for name, count in yard.stores.postgres.rows(unserved):
-        yield f"No worker has the handler {name}, for which {count:,} jobs are waiting."
+        yield (
+            f"No worker has the handler {name} (jobs waiting: {count:,}). "
+            "Start `runyard scheduler -A` with the app that declares it."
+        )

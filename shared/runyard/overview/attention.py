@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal
 
-from sqlalchemy import func, select
+from sqlalchemy import exists, func, select
 
 from runyard.client import Client
 from runyard.errors import NotFound, Unavailable
@@ -13,7 +13,7 @@ from runyard.fleet.models import Machine
 from runyard.overview.actions import sees_whole_queue
 from runyard.queues.entries import IN_QUEUE
 from runyard.runs.explain import Reason
-from runyard.stores.tables import installation, run
+from runyard.stores.tables import installation, job_hold, run
 
 _SILENCE = timedelta(seconds=10)
 _PASSING = {Reason.ASSIGNED, Reason.ENTERING, Reason.NOT_QUEUED, Reason.RETRY_DELAY}
@@ -26,27 +26,35 @@ _BUSY = {
 
 @dataclass(frozen=True)
 class Concern:
-    """`subject` is the name of the group or the machine."""
+    """`subject` is the name of the group or the machine, or else a headline."""
 
-    kind: Literal["scheduler", "blocked", "quarantined", "offline"]
+    kind: Literal["scheduler", "hold", "blocked", "quarantined", "offline"]
     subject: str
     message: str
 
 
 def concerns(yard: Client, waiting: list[str], machines: list[Machine]) -> list[Concern]:
     """The gravest first. `waiting` names the groups that have queued runs."""
-    found = []
-    unwatched = installation.c.watched_on < func.now() - _SILENCE
-    if yard.stores.postgres.rows(
-        select(installation).where(unwatched, yard.policy.visible(installation))
-    ):
-        message = "Jobs, retries and recovery all wait for one. Start `runyard scheduler`."
-        found.append(Concern("scheduler", "", message))
+    found = list(stoppages(yard))
     busy = {it.group for it in machines if it.running}
     for target in waiting:
         if why := blockage(yard, target, target in busy):
             found.append(Concern("blocked", target, why))
     return [*found, *sorted(_out_of_service(machines), key=lambda it: it.kind == "offline")]
+
+
+def stoppages(yard: Client) -> Iterator[Concern]:
+    """What holds up the whole installation."""
+    if not yard.policy.grants.sees_all:
+        return
+    unwatched = exists().where(installation.c.watched_on < func.now() - _SILENCE)
+    [(silent, held)] = yard.stores.postgres.rows(select(unwatched, select(job_hold).exists()))
+    if silent:
+        advice = "Jobs, retries and recovery all wait for one. Start `runyard scheduler`."
+        yield Concern("scheduler", "No scheduler is running", advice)
+    if held:
+        advice = "They have been since a restore. End that with `runyard release-jobs`."
+        yield Concern("hold", "All jobs are on hold", advice)
 
 
 def blockage(yard: Client, target: str, busy: bool) -> str | None:

@@ -93,8 +93,10 @@ def _form(visit: Visit, template: str) -> Response:
     targets |= {f"connection:{it.name}": it.target for it in connections}
     # A group's page links here, and the user may have only a connection to that group.
     fitting = [key for key, target in targets.items() if target == visit.text("target")]
-    where = _chosen(visit.text("where"), [*fitting, *targets])
     flow = _chosen(visit.text("flow"), flows)
+    offering = {it.group for it in yard.machines.list() if flow in it.flows}
+    capable = [key for key, target in targets.items() if target in offering]
+    where = _chosen(visit.text("where"), [*fitting, *capable, *targets])
     schema = yard.flows.get(flow, targets[where]).inputs_schema if flow and where else None
     return visit.page(
         template,
@@ -103,6 +105,7 @@ def _form(visit: Visit, template: str) -> Response:
         connections=connections,
         flow=flow,
         where=where,
+        offered=where in capable,
         fields=inputs.fields_of(schema),
         takes_others=inputs.takes_others(schema),
     )
