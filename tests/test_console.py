@@ -333,3 +333,7 @@ def test_running_again_with_other_inputs_keeps_the_rest(console, yard, machine, 
         console.press("Run again")
         run = yard.runs.get(console.arrives("**/runs/*"))
         assert run.inputs == given | {"due": due, "copy": True}
+    yard.runs.cancel(run)
+    console.open(f"/runs/{run.id}/again")
+    console.fill(copy="")
+    console.press("Run again", says="copy: had a value")

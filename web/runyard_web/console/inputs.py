@@ -137,7 +137,9 @@ def _value(visit: Visit, field: Field) -> Any:
         except InvalidInput as error:
             raise InvalidInput(str(error).removeprefix("input.")) from None
     if not (field.nullable or "default" in field.schema):
-        raise InvalidInput(f"{field.name}: is missing")
+        # A retry can change an input, and cannot take it away.
+        why = "is missing" if field.required else "had a value, so it cannot be left empty"
+        raise InvalidInput(f"{field.name}: {why}")
     return field.schema.get("default")
 
 
