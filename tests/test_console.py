@@ -10,6 +10,9 @@ from runyard.fleet import membership
 from runyard.flows.function import FunctionFlow
 from runyard.slots.attempt import Result, failure
 from runyard.stores import attachments
+from runyard.worklists.advice import ARGUMENTS
+from runyard_cli.commands.submit import FLAGS
+from runyard_web.console.pages.submit import FIELDS
 from support.browser import everyone
 
 pytest_plugins = ["support.browser"]
@@ -281,10 +284,56 @@ def test_a_live_log_and_files_with_hostile_text_everywhere(console, site, yard):
 
     links = [it.get_attribute("href") for it in console("dd a").all()]
     lists = ["/", "/runs", "/jobs", "/schedules", "/submit", "/batches", "/machines", "/groups"]
-    for path in [*lists, f"/runs/{run.id}", f"/jobs/{job.id}", *links]:
+    for path in [*lists, f"/runs/{run.id}", f"/runs/{run.id}/again", f"/jobs/{job.id}", *links]:
         html = console.page.request.get(console.url + path).text()
         assert "&lt;img src=x" in html and "<img src=x" not in html, path
     console.open(links[0])
     console.press("Start maintenance", confirm=HOSTILE, says="is in maintenance")
     assert yard.groups.get(HOSTILE).maintenance
     expect(console(":is(main, dialog, #notices) img")).to_have_count(0)
+
+
+def test_a_refused_list_names_the_options_that_settle_it(console, yard, machine):
+    assert FIELDS.keys() == FLAGS.keys() == ARGUMENTS.keys()
+    console.sign_in("ana", "/upload")
+    content = b"Invoise,due,speed\n1,01/02/2027,1"
+    console("#file").set_input_files({"name": "may.csv", "mimeType": "", "buffer": content})
+    console.press("Check the list")
+    console.shows("“Inputs for every row”", "#verdict")
+    console.shows("“Columns to rename: Invoise = invoice”", "#verdict")
+    console("#more summary").click()
+    console.fill(columns="Invoise = invoice", inputs='{"lines": [7]}')
+    console.press("Check the list")
+    console.shows("2027-02-01 with the option “Dates: dmy”", "#verdict")
+    console.fill(dates="dmy")
+    console.press("Check the list")
+    console.shows("1 run to submit", "#verdict")
+
+
+@everyone
+def test_running_again_with_other_inputs_keeps_the_rest(console, yard, machine, user):
+    given = {"invoice": "two\nlines", "due": "31.1.", "speed": 2, "lines": [2**53 + 1]}
+    first = yard.acting_as(user).runs.submit("simulate", given, target="g", key="k")
+    machine.turn()
+    machine.finish(first, failure("Late.", code="RunTimeout"))
+    console.sign_in(user, f"/runs/{first.id}")
+    console.page.get_by_text("Run with other inputs").click()
+    expect(console('[name="input.due"]')).to_have_value("31.1.")
+    console.shows("The outcome is unknown")
+    console("[name=include_unknown]").check()
+    console.press("Run again")  # Nothing was changed, so nothing is checked.
+    run = yard.runs.get(console.arrives("**/runs/*"))
+    assert (run.inputs, run.key) == (given, "k")
+
+    for result, due in [(failure("No."), "2027-01-31"), (Result("succeeded"), "2027-02-01")]:
+        machine.turn()
+        machine.finish(run, result)
+        console.open(f"/runs/{run.id}/again")
+        console.fill(due=due, copy="Yes")
+        console.press("Run again")
+        run = yard.runs.get(console.arrives("**/runs/*"))
+        assert run.inputs == given | {"due": due, "copy": True}
+    yard.runs.cancel(run)
+    console.open(f"/runs/{run.id}/again")
+    console.fill(copy="")
+    console.press("Run again", says="copy: had a value")

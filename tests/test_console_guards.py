@@ -68,7 +68,8 @@ def test_a_restricted_user_neither_sees_nor_steers_the_rest(web, site, yard):
         page = web.get(path)
         assert page.status_code == 200, path
         assert not re.search("payroll|m1|Cancel run", page.text), path
-    for path in (f"/runs/{hidden.id}/log", f"/jobs/{job.id}", "/batches/payroll", "/settings/g"):
+    of_the_run = (f"/runs/{hidden.id}/{it}" for it in ("log", "again"))
+    for path in (*of_the_run, f"/jobs/{job.id}", "/batches/payroll", "/settings/g"):
         assert web.get(path).status_code == 404, path
     for path, form, status in [
         (f"/runs/{hidden.id}/cancel", {}, 404),
@@ -96,3 +97,20 @@ def test_bad_input_and_an_outage_are_answered_in_words(web, site, yard):
     for path in ("/", "/groups/g", f"/runs/{run.id}"):
         page = web.get(path)
         assert (page.status_code, "waiting to be rebuilt" in page.text) == (200, True), path
+
+
+def test_the_submit_form_starts_with_a_group_that_offers_the_flow(web, site, yard):
+    site.puppet(group="z")
+    sign_in(web, yard, "system")
+    assert 'value="group:z" selected' in (page := web.get("/submit").text)
+    assert "No machine there" not in page
+    assert "No machine there offers simulate" in web.get("/submit?target=g").text
+
+
+def test_all_is_only_called_well_when_it_is_known_to_be(web, site, yard):
+    yard.access.share_group("g", "ana")
+    site.sql("INSERT INTO job_hold DEFAULT VALUES")
+    sign_in(web, yard, "system")
+    assert "All jobs are on hold" in web.get("/").text
+    sign_in(web, yard)
+    assert not re.search("on hold|Nothing needs attention", web.get("/").text)
