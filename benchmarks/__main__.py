@@ -80,6 +80,7 @@ def main():
     parser.add_argument("--systems", nargs="+", choices=names, default=names)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     with TemporaryDirectory() as home, running_stack(Path(home)) as stack:
         print(setting(stack.urls))
         for name in options.measures:

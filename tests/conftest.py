@@ -12,6 +12,8 @@ from support.stores import chosen_stack, embedded_stack
 for name in [name for name in os.environ if name.startswith(("RUNYARD_", "CELERY_", "FLOWER_"))]:
     if not name.startswith("RUNYARD_TEST_"):
         del os.environ[name]
+# Hundreds of processes are started, and each would compile Runyard anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Flows on real agents, in both pools."""
 
+import re
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -118,7 +119,8 @@ def test_each_run_gets_its_own_output_as_its_log(run, yard):
 
 
 def test_a_long_log_keeps_its_start_and_end(run, yard):
-    log = yard.runs.logs(run("flood", {"megabytes": 25}))
+    log = yard.runs.logs(flood := run("flood", {"megabytes": 25}))
+    assert re.fullmatch(r"\[26,[\d,]+ bytes cut\]\nast\n", yard.runs.logs(flood, tail=4))
     assert log.startswith("first\n")
     assert log.endswith("last\n")
     assert log.count(" bytes cut]") == 1

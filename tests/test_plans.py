@@ -9,7 +9,8 @@ BACKLOG = [{"flow": "simulate", "target": "g", "key": f"k{n}"} for n in range(30
 
 
 def rows_read(site):
-    """By the one connection that the site's stores are using, from the table and its indexes."""
+    """By the two connections that the site's stores are using, from the table and its indexes."""
+    site.stores.postgres.fetch("SELECT pg_stat_force_next_flush()")
     site.sql("SELECT pg_stat_force_next_flush()")
     [(count,)] = site.sql(
         "SELECT pg_stat_get_tuples_returned('run'::regclass)"

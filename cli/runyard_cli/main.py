@@ -1,7 +1,7 @@
 """The `runyard` command: its subcommands, and the edge at which errors become one line."""
 
+import gc
 import sys
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
@@ -50,12 +50,22 @@ def _root(
     show_version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
     if show_version or not context.invoked_subcommand:
-        print(f"runyard {version('runyard')}" if show_version else context.get_help())
+        print(_version() if show_version else context.get_help())
         raise typer.Exit
 
 
+def _version() -> str:
+    from importlib.metadata import version
+
+    return f"runyard {version('runyard')}"
+
+
 def main() -> None:
-    sys.exit(run(sys.argv[1:]))
+    # By default, Python searches all that has been imported for garbage, again and again.
+    gc.set_threshold(50_000)
+    status = run(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
 
 
 def run(arguments: list[str]) -> int:

@@ -4,18 +4,38 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from celery import Celery, beat
+from sqlalchemy import Select, select
 
 from runyard.slots.threads import Threads
+from runyard.stores.postgres import Postgres
+
+# Each timer has the seconds between its passes, or a query that finds a row when one is due.
+Schedule = Mapping[Callable[[], None], float | Select[*tuple[Any, ...]]]
+
+_LOOK_SECONDS = 0.25
 
 
-def start_beat(app: Celery, threads: Threads, timers: Mapping[Callable[[], None], float]) -> None:
+def start_beat(app: Celery, threads: Threads, postgres: Postgres, timers: Schedule) -> None:
     # Each timer has a thread, so that a slow one holds up no other.
+    queries = {
+        threads.repeat(timer.__name__, None, timer): when.exists()
+        for timer, when in timers.items()
+        if isinstance(when, Select)
+    }
+    all_at_once = postgres.spelled(select(*queries.values()))
+
+    def look_for_work() -> None:
+        for trigger, due in zip(queries, postgres.fetch(all_at_once)[0], strict=True):
+            if due:
+                trigger()
+
     triggers: dict[str, Callable[[], None]] = {}
-    for timer, seconds in timers.items():
-        name = timer.__name__
-        # Beat follows the wall clock, so the thread's own interval covers for one that is set back.
-        triggers[name] = threads.repeat(name, 2 * seconds, timer)
-        app.conf.beat_schedule[name] = {"task": name, "schedule": seconds}
+    for timer, seconds in {**timers, look_for_work: _LOOK_SECONDS}.items():
+        if not isinstance(seconds, Select):
+            name = timer.__name__
+            # Beat follows the wall clock. The thread's own interval covers for one that is set back.
+            triggers[name] = threads.repeat(name, 2 * seconds, timer)
+            app.conf.beat_schedule[name] = {"task": name, "schedule": seconds}
 
     class DirectScheduler(beat.Scheduler):  # type: ignore[misc]
         producer = None

@@ -1,7 +1,5 @@
 """The timers of system jobs. Like the others, any number of schedulers may run them at once."""
 
-from collections.abc import Callable
-
 from sqlalchemy import ColumnElement, delete, func, select, update
 
 from runyard.fleet import happenings
@@ -12,28 +10,31 @@ from runyard.jobs.wake import wake_workers
 from runyard.stores.connect import Stores
 from runyard.stores.job_tables import job, token_outbox
 from runyard.stores.tables import fleet_event, run
+from runyard_scheduler.beat import Schedule
 
 _PAGE = 500
+_TIME_HAS_COME = (job.c.state_code == StateCode.SUSPENDED.value) & (
+    job.c.postpone_until <= func.now()
+)
+_AWAITS_A_CHILD = job.c.awaiting.is_not(None)
 
 
 class JobTimers:
     def __init__(self, stores: Stores) -> None:
         self._stores = stores
 
-    def schedule(self) -> dict[Callable[[], None], float]:
+    def schedule(self) -> Schedule:
         return {
-            self.release_postponed_jobs: 0.25,
-            self.wake_parents: 0.25,
-            self.relay_tokens: 0.5,
-            self.relay_fleet_events: 0.5,
+            self.release_postponed_jobs: select(job.c.id).where(_TIME_HAS_COME),
+            self.wake_parents: select(job.c.id).where(_AWAITS_A_CHILD),
+            self.relay_tokens: select(token_outbox),
+            self.relay_fleet_events: select(fleet_event),
             self.note_listeners: 60,
             self.schedule_platform_jobs: 10,
         }
 
     def release_postponed_jobs(self) -> None:
-        self._make_ready(
-            job.c.state_code == StateCode.SUSPENDED, job.c.postpone_until <= func.now()
-        )
+        self._make_ready(_TIME_HAS_COME)
 
     def wake_parents(self) -> None:
         """By looking, not by being told, so that no end of a child can be missed."""
@@ -46,7 +47,7 @@ class JobTimers:
             )
             for child in (run, job.alias("child"))
         ]
-        self._make_ready(job.c.awaiting.is_not(None), *(~it for it in going))
+        self._make_ready(_AWAITS_A_CHILD, *(~it for it in going))
 
     def relay_tokens(self) -> None:
         def promote_page(change: JobChange) -> bool:
@@ -69,14 +70,12 @@ class JobTimers:
                 change.woke(woken)
             return len(rows) == _PAGE
 
-        if self._stores.postgres.rows(select(token_outbox.c.id).limit(1)):
-            while change_jobs(self._stores, None, promote_page):
-                pass
+        while change_jobs(self._stores, None, promote_page):
+            pass
 
     def relay_fleet_events(self) -> None:
-        if self._stores.postgres.rows(select(fleet_event.c.id).limit(1)):
-            while change_jobs(self._stores, None, happenings.relay_page):
-                pass
+        while change_jobs(self._stores, None, happenings.relay_page):
+            pass
 
     def note_listeners(self) -> None:
         with self._stores.postgres.connect() as connection:

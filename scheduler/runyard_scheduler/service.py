@@ -49,7 +49,8 @@ def run_scheduler(reference: str | None, concurrency: int, threads: bool) -> Non
     events = Events(celery, hostname)
     worker = Worker(stores, lease, source, execute, also_logging(yard.settings, "job", events.note))
     worker.handle_signals()
-    start_beat(celery, worker.threads, Timers(timer_stores).schedule() | job_timers.schedule())
+    timers = {**Timers(timer_stores).schedule(), **job_timers.schedule()}
+    start_beat(celery, worker.threads, timer_stores.postgres, timers)
     logger.info(
         "The scheduler is running. Slots: %d. Handlers: %s.", slots, ", ".join(own) or "none"
     )

@@ -1,6 +1,5 @@
 """The timers. Each makes one pass, which any number of schedulers may make at the same time."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
@@ -9,13 +8,21 @@ from sqlalchemy import ColumnElement, Update, case, func, select, update
 
 from runyard.fleet import membership
 from runyard.queues import outbox
-from runyard.queues.entries import IN_QUEUE
+from runyard.queues.entries import IN_QUEUE, QUEUED
 from runyard.queues.index import PAGE, Stale
 from runyard.queues.queue import Queue
 from runyard.queues.verdicts import fail_unplaced
 from runyard.slots.threads import logger
 from runyard.stores.connect import Stores
 from runyard.stores.tables import group, installation, run, worker
+from runyard_scheduler.beat import Schedule
+
+_DELAY_IS_OVER = run.c.retry_at <= func.now()
+_OLDEST_WAIT = select(func.min(run.c.waiting_since)).where(run.c.target == group.c.name, QUEUED)
+_OVERDUE_GROUPS = select(group.c.name, group.c.queue_timeout).where(
+    group.c.queue_timeout > 0,
+    group.c.queue_timeout < func.date_part("epoch", func.now() - _OLDEST_WAIT.scalar_subquery()),
+)
 
 
 class Timers:
@@ -24,13 +31,12 @@ class Timers:
         self._stale: set[str] = set()
         self._swept_to: dict[str, int | None] = {}
 
-    def schedule(self) -> dict[Callable[[], None], float]:
-        """Each timer, with the seconds between its passes."""
+    def schedule(self) -> Schedule:
         return {
-            self.settle_lost_workers: 0.5,
-            self.end_retry_delays: 0.5,
-            self.enforce_queue_timeouts: 1,
-            self.relay_outbox: 0.5,
+            self.settle_lost_workers: min(1, self._stores.settings.lease_seconds / 4),
+            self.end_retry_delays: select(run.c.id).where(_DELAY_IS_OVER),
+            self.enforce_queue_timeouts: _OVERDUE_GROUPS,
+            self.relay_outbox: outbox.DUE,
             self.tick_queues: 0.5,
             self.rebuild_queues: 0.5,
             self.sweep_queues: 10,
@@ -58,11 +64,10 @@ class Timers:
 
     def end_retry_delays(self) -> None:
         requeue = update(run).values(retry_at=None, version=run.c.version + 1)
-        self._change_runs(requeue, run.c.retry_at <= func.now())
+        self._change_runs(requeue, _DELAY_IS_OVER)
 
     def enforce_queue_timeouts(self) -> None:
-        limits = select(group.c.name, group.c.queue_timeout).where(group.c.queue_timeout > 0)
-        for name, seconds in self._stores.postgres.rows(limits):
+        for name, seconds in self._stores.postgres.rows(_OVERDUE_GROUPS):
             self._change_runs(
                 fail_unplaced(f"No machine took it within the queue timeout of {seconds:g} s."),
                 run.c.target == name,

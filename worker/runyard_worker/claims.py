@@ -4,6 +4,8 @@ import time
 from collections import defaultdict
 from typing import Any
 
+import orjson
+
 from runyard.errors import Unavailable
 from runyard.queues.index import Reply, Stale
 from runyard.queues.queue import Queue
@@ -13,6 +15,8 @@ from runyard_worker.sessions import Sessions
 # Declaring now and then mends whatever else may have gone wrong.
 _DECLARE_SECONDS = 10.0
 _REBUILD_STEP_SECONDS = 1.0
+# For this long after a turn, no offer made since can have lapsed.
+_OFFER_SECONDS = 1.5
 
 Claims = dict[str, dict[str, Any]]
 
@@ -24,10 +28,31 @@ class Claimer:
         self._worker = worker
         self._machines = machines
         self._done: dict[str, list[str]] = defaultdict(list)
+        # Wake-ups, and what has been started from their offers without Redis knowing yet.
+        self._heard: list[str] = []
+        self.taken: dict[str, list[str]] = defaultdict(list)
+        self._collected_at = [0, 0]
         self._generation = 0
         self._asking = False
-        self._declare_at = self._rebuild_at = 0.0
+        self._declare_at = self._rebuild_at = self._trust_until = 0.0
         self._unfinished: Reply | None = None
+
+    def hear(self, message: str) -> None:
+        self._heard.append(message)
+
+    def offered(self) -> Claims:
+        """The offers in a wake-up, if they can start without a turn in Redis."""
+        heard, self._heard = self._heard, []
+        current = self.in_step and time.monotonic() < self._trust_until
+        if self.taken or self._done or not (current and len(heard) == 1 and heard[0]):
+            return {}
+        message = orjson.loads(heard[0])
+        claims: Claims = message["claims"]
+        if [*map(int, message["at"])] <= self._collected_at:
+            return {}
+        for name, claim in claims.items():
+            self.taken[name] += claim["runs"][::3]
+        return claims
 
     def release(self, machine: str, ticket: str) -> None:
         self._machines[machine].release(ticket)
@@ -66,17 +91,20 @@ class Claimer:
                 self._queue.follow_up(reply)
 
     def _turn(self, asking: bool) -> Reply:
-        request: dict[str, Any] = {"worker": self._worker, "done": self._done}
+        request: dict[str, Any] = {"worker": self._worker, "taken": self.taken, "done": self._done}
         now = time.monotonic()
         if not self.in_step or asking != self._asking or now >= self._declare_at:
             self._generation += 1
             self._asking, self._declare_at = asking, now + _DECLARE_SECONDS
             holds = {name: sessions.holds for name, sessions in self._machines.items()}
             request |= {"declare": holds, "asking": asking}
+        self._heard = []
         self.in_step = False  # Until a reply says otherwise: a lost one may have held claims.
         reply = self._queue.index.run("turn", generation=self._generation, **request)
         if "claims" in reply:
-            self.in_step = True
+            self.in_step, self._collected_at = True, [*map(int, reply["at"])]
+            self._trust_until = now + _OFFER_SECONDS
+            self.taken.clear()
             self._done.clear()
         return reply
 

@@ -19,6 +19,8 @@ from runyard_worker.sessions import Sessions
 
 _TICK_SECONDS = 1.0
 _RETRY_SECONDS = 0.25
+# Redis is told of a start from a wake-up this much later, so that the flow gets going first.
+_CONFIRM_SECONDS = 0.005
 # With outputs of up to 2 MiB, this keeps a statement well within what Postgres accepts.
 _MOST_ENDS = 256
 
@@ -52,10 +54,12 @@ class RunSource:
                 started = self._rejoin()
             self._release_ends()
             self._health.report()
-            claims = self._claimer.claim(asking=not self._draining)
+            offered = {} if self._draining else self._claimer.offered()
+            claims = offered or self._claimer.claim(asking=not self._draining)
             started += self._record_ends_and_start(claims)
             self._claimer.follow_up()
-            self._tally.save_if_due()
+            if not offered:
+                self._tally.save_if_due()
         except Unavailable as error:
             # The lost reply may have been a start, so nothing is claimed before a rejoin.
             warn(error)
@@ -77,7 +81,7 @@ class RunSource:
         return {(it.id, it.number): RELEASED for it in list(self._tickets) if it.retryable}
 
     def hear(self, message: str) -> None:
-        pass
+        self._claimer.hear(message)
 
     def leave(self) -> None:
         why = "Its agent was stopped by force."
@@ -90,6 +94,8 @@ class RunSource:
             return 0
         if self._refusals:
             return min(0.002 * (2 ** min(self._refusals, 10) - 2), _RETRY_SECONDS)
+        if self._claimer.taken and self._claimer.in_step:
+            return _CONFIRM_SECONDS
         return _TICK_SECONDS if self._claimer.in_step else _RETRY_SECONDS
 
     def _release_ends(self) -> None:

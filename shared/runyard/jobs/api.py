@@ -128,8 +128,9 @@ class Jobs:
             orjson.loads(reading.data_text(self._stores.postgres, self._visible, id_of(id)))
         )
 
-    def logs(self, id: JobRef) -> str:
-        return logs.read(self._stores.postgres, *self._row(id, job.c.id, job.c.attempt))
+    def logs(self, id: JobRef, tail: int | None = None) -> str:
+        job_id, attempts = self._row(id, job.c.id, job.c.attempt)
+        return logs.read(self._stores.postgres, job_id, attempts, tail)
 
     def attachments(self, id: JobRef) -> builtins.list[Attachment]:
         return attachments.listed(self._stores.postgres, *self._row(id, job.c.id))

@@ -22,7 +22,6 @@ from runyard.jobs.codes import OPERATION_TYPES, StateCode, StatusCode
 from runyard.jobs.models import Job
 from runyard.query.compile import compile_filter
 from runyard.query.entity import Entity, Link, relate
-from runyard.query.parse import parse_filter
 from runyard.query.scope import Statement, Viewer
 from runyard.stores.access_tables import business_unit, system_user, team, team_member
 from runyard.stores.job_tables import file_attachment, handler, job
@@ -260,6 +259,8 @@ ENTITIES = {
 
 def matching(policy: Policy, entity: Entity, filter: str) -> ColumnElement[bool]:
     """The rows that this OData text selects, as the policy's user sees them."""
+    from runyard.query.parse import parse_filter  # Commands start sooner without the grammar.
+
     return compile_filter(parse_filter(checked("filter", str, filter)), entity, viewer_of(policy))
 
 

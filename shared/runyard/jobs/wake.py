@@ -12,10 +12,5 @@ def job_channel(stores: Stores) -> str:
 
 def wake_workers(stores: Stores, message: int | str | None) -> None:
     """A number is the lowest sequence that has become ready. None is nothing to tell."""
-
-    def publish() -> None:
-        with stores.redis.translating():
-            stores.redis.client.publish(job_channel(stores), str(message))
-
     if message is not None:
-        stores.redis.attempt(publish)
+        stores.redis.attempt(stores.redis.publish, job_channel(stores), str(message))

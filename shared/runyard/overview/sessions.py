@@ -15,7 +15,7 @@ from runyard.stores.tables import run
 
 @dataclass(frozen=True)
 class Session:
-    """An idle one is a user who is signed in. A run that is hidden has no `run_id`."""
+    """An idle one is a user who is signed in."""
 
     kind: Literal["unattended", "attended", "idle"]
     user: str | None = None
@@ -37,6 +37,5 @@ def _sessions(machine: Machine, runs: list[Any]) -> list[Session]:
     working = {it.account for it in runs}
     return [
         *(Session(it.mode, it.run_as, it.id, it.flow) for it in runs),
-        *[Session("unattended")] * (machine.running - len(runs)),
         *(Session("idle", user) for user in machine.signed_in if user not in working),
     ]

@@ -47,8 +47,7 @@ def wake_channel(namespace: str, worker: object = "") -> str:
 
 
 def ask_to_check_stops(stores: Stores, worker: object) -> None:
-    with stores.redis.translating():
-        stores.redis.client.publish(wake_channel(stores.settings.namespace, worker), "stop")
+    stores.redis.publish(wake_channel(stores.settings.namespace, worker), "stop")
 
 
 class Index:

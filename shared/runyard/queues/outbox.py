@@ -7,6 +7,7 @@ from uuid import UUID
 
 from sqlalchemy import Insert, Update, delete, func, insert, select
 
+from runyard.queues.entries import among
 from runyard.queues.index import PAGE, Stale
 from runyard.queues.queue import Queue
 from runyard.queues.verdicts import announcing
@@ -15,6 +16,7 @@ from runyard.stores.tables import group, outbox
 
 # The time that a writer has to tell Redis itself.
 RELAY_AFTER_SECONDS = 0.5
+DUE = select(outbox.c.id, outbox.c.target).where(outbox.c.due <= func.now())
 
 
 def noting(target: str, run_ids: list[UUID]) -> Insert:
@@ -33,15 +35,14 @@ def relay(stores: Stores) -> bool:
     """Deliver and delete a page of due rows. Returns whether more may be due."""
     postgres = stores.postgres
     exists = select(group).where(group.c.name == outbox.c.target).exists().label("exists")
-    due = select(outbox.c.id, outbox.c.target, exists).where(outbox.c.due <= func.now())
-    rows = postgres.rows(due.order_by(outbox.c.id).limit(10 * PAGE))
+    rows = postgres.rows(DUE.add_columns(exists).order_by(outbox.c.id).limit(10 * PAGE))
     for (target, has_group), notes in groupby(sorted(rows, key=_target), _target):
         ids = [note.id for note in notes]
         # A stale queue is about to be rebuilt from Postgres, which has these changes.
         with suppress(Stale):
             if has_group:
                 _deliver(stores, Queue(stores, target), ids)
-        postgres.execute(delete(outbox).where(outbox.c.id.in_(ids)))
+        postgres.execute(delete(outbox).where(among(ids, outbox.c.id)))
     return len(rows) == 10 * PAGE
 
 
@@ -51,5 +52,5 @@ def _target(note: tuple[int, str, bool]) -> tuple[str, bool]:
 
 def _deliver(stores: Stores, queue: Queue, outbox_ids: list[int]) -> None:
     if undelivered := queue.index.undelivered(outbox_ids):
-        runs = select(func.unnest(outbox.c.run_ids)).where(outbox.c.id.in_(undelivered))
+        runs = select(func.unnest(outbox.c.run_ids)).where(among(undelivered, outbox.c.id))
         queue.sync_runs({run_id for (run_id,) in stores.postgres.rows(runs)})

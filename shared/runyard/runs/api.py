@@ -184,9 +184,10 @@ class Runs:
     def history(self, id: RunRef) -> builtins.list[HistoryEntry]:
         return reading.history(self._stores.postgres, self.get(id))
 
-    def logs(self, id: RunRef) -> str:
-        """What the run has printed. A running one's is up to a second behind."""
-        return logs.read(self._stores.postgres, *self._row(id, run.c.id, run.c.attempt))
+    def logs(self, id: RunRef, tail: int | None = None) -> str:
+        """What the run has printed, or its last `tail` bytes. It is up to a second behind."""
+        run_id, attempts = self._row(id, run.c.id, run.c.attempt)
+        return logs.read(self._stores.postgres, run_id, attempts, tail)
 
     def attachments(self, id: RunRef) -> builtins.list[Attachment]:
         return attachments.listed(self._stores.postgres, *self._row(id, run.c.id))

@@ -30,7 +30,9 @@ class Threads:
 
         threading.Thread(target=guarded, name=name, daemon=True).start()
 
-    def repeat(self, name: str, seconds: float, action: Callable[[], object]) -> Callable[[], None]:
+    def repeat(
+        self, name: str, seconds: float | None, action: Callable[[], object]
+    ) -> Callable[[], None]:
         """Call `action` at intervals, through any outage. Returns a way to call it early."""
         due = threading.Event()
 

@@ -22,7 +22,6 @@ from runyard.stores.connect import Stores
 
 _WATCH_SECONDS = 0.1
 _PARTING_SECONDS = 2.0
-_QUIET_SECONDS = 5.0
 
 
 class Worker:
@@ -110,18 +109,12 @@ class Worker:
                     attempt.stop(reason, self._grace)
 
     def _listen(self) -> None:
-        redis = self._stores.redis
-        with redis.translating(), redis.client.pubsub() as subscription:
-            subscription.subscribe(self._source.channel)
-            answered = True
-            while (message := subscription.get_message(timeout=_QUIET_SECONDS)) or answered:
-                if not (answered := bool(message)):
-                    subscription.ping()
-                elif message["data"] == "stop":
-                    self._check_stops()
-                elif message["type"] != "pong":
-                    self._source.hear(str(message["data"]))
-                    self.loop.wake()
+        for message in self._stores.redis.listen(self._source.channel):
+            if message == "stop":
+                self._check_stops()
+            else:
+                self._source.hear(message)
+                self.loop.wake()
 
     def _stop_by_force(self) -> None:
         self.loop.drain()

@@ -55,7 +55,7 @@ class Stores:
 
     def close(self) -> None:
         if opened := self._opened.pop(os.getpid(), None):
-            opened.postgres.engine.dispose()
+            opened.postgres.close()
             opened.redis.close()
 
     def _open(self) -> _Opened:
@@ -70,7 +70,7 @@ class Stores:
                 try:
                     installation = _installation(postgres)
                 except Unavailable:
-                    postgres.engine.dispose()
+                    postgres.close()
                     raise
                 self._opened[pid] = _Opened(postgres, Redis(urls.redis_url), installation)
             return self._opened[pid]

@@ -6,10 +6,16 @@ from typing import Any, Protocol, TypeVar
 from uuid import UUID
 
 from sqlalchemy import Connection
-from sqlalchemy.orm import Session, scoped_session
 
 from runyard.errors import InvalidInput, Unavailable
 from runyard.stores.postgres import Postgres
+
+
+class OrmSession(Protocol):
+    """A `Session`, plain or scoped."""
+
+    def execute(self, statement: Any, /) -> Any: ...
+    def connection(self) -> Connection: ...
 
 
 class AsyncTransaction(Protocol):
@@ -23,7 +29,7 @@ class StandIn:
     """Has the calls of a `Connection`, and passes them on to one."""
 
 
-Transaction = Connection | Session | scoped_session[Any] | AsyncTransaction
+Transaction = Connection | OrmSession | AsyncTransaction
 
 _T = TypeVar("_T")
 _TRIES = 3
@@ -32,6 +38,8 @@ _TRIES = 3
 @contextmanager
 def enlisted(postgres: Postgres, transaction: Transaction) -> Iterator[Connection]:
     """In a savepoint, which keeps the transaction usable after a refusal."""
+    from sqlalchemy.orm import Session, scoped_session  # Every command starts sooner without it.
+
     if not isinstance(transaction, Connection | StandIn | Session | scoped_session):
         raise InvalidInput(
             "transaction: must be a SQLAlchemy Connection or Session, "

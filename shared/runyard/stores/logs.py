@@ -1,14 +1,16 @@
 """Stores and reads the output of runs and jobs, and stores the progress of runs."""
 
+from collections.abc import Iterable
 from itertools import groupby
+from typing import Any
 from uuid import UUID
 
-from sqlalchemy import select, update
+from sqlalchemy import Integer, func, select, update
 
 from runyard.slots.attempt import Attempt
 from runyard.stores import tables
 from runyard.stores.postgres import Postgres
-from runyard.values import KEPT_LOG_BYTES, escaped
+from runyard.values import KEPT_LOG_BYTES, Count, checked, escaped
 
 
 def save(postgres: Postgres, attempts: list[Attempt]) -> None:
@@ -27,10 +29,22 @@ def save(postgres: Postgres, attempts: list[Attempt]) -> None:
             attempt.saved_progress = progress
 
 
-def read(postgres: Postgres, id: UUID, attempts: int) -> str:
-    stored = select(tables.log).where(tables.log.c.id == id).order_by("attempt", "start")
+def read(postgres: Postgres, id: UUID, attempts: int, tail: int | None = None) -> str:
+    row = tables.log.c
+    stored = select(row.attempt, row.start, row.data).where(row.id == id)
+    if tail is not None:
+        end = row.start + func.length(row.data)
+        size = select(func.max(end)).where(row.id == id).correlate(None).scalar_subquery()
+        first = func.greatest(row.start, size - checked("tail", Count, tail))
+        rest = func.substr(row.data, (first - row.start + 1).cast(Integer))
+        stored = select(row.attempt, first.label("start"), rest.label("data"))
+        stored = stored.where(row.id == id, end > first)
+    return joined(postgres.rows(stored.order_by(row.attempt, row.start)), attempts)
+
+
+def joined(stored: Iterable[Any], attempts: int) -> str:
     log, end = bytearray(), 0
-    for attempt, chunks in groupby(postgres.rows(stored), lambda chunk: chunk.attempt):
+    for attempt, chunks in groupby(stored, lambda chunk: chunk.attempt):
         if attempts > 1:
             _mark(log, f"attempt {attempt}")
         for chunk in chunks:

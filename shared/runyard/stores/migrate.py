@@ -47,7 +47,7 @@ def migrate(settings: Settings) -> None:
                     connection.rollback()
             time.sleep(_LOCK_SECONDS)
     finally:
-        postgres.engine.dispose()
+        postgres.close()
     raise Unavailable(
         "A backup or a long transaction keeps a table locked, so nothing was changed. Try again."
     )

@@ -1,14 +1,15 @@
 """Postgres: the pool, and the edge at which driver errors become Runyard's."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any, cast
+from typing import Any
 
 import orjson
 import psycopg
 from sqlalchemy import (
     JSON,
+    ClauseElement,
     ColumnElement,
     Connection,
     Text,
@@ -21,8 +22,8 @@ from sqlalchemy import (
 )
 
 from runyard.errors import Unavailable
-from runyard.processes import posix
 from runyard.settings import address_of
+from runyard.stores.line import Line, has_hung_up
 from runyard.stores.patience import ImpatientConnection, Patience
 
 _CONNECT_DEFAULTS = {"connect_timeout": "5", "application_name": "runyard"}
@@ -42,6 +43,8 @@ class Postgres:
         self.address = address_of(url)
         # A caller's own connection needs this for each statement.
         self.in_namespace: dict[str, Any] = {"schema_translate_map": {None: namespace}}
+        # The latest call's connection is kept for the next, since the pool costs more than a call.
+        self._spare: list[Line] = []
         parsed = make_url(url).set(drivername="postgresql+psycopg")
         self.engine = create_engine(
             parsed.set(query={**_CONNECT_DEFAULTS, **parsed.query}),
@@ -63,8 +66,7 @@ class Postgres:
 
         @event.listens_for(self.engine, "checkout")
         def check(connection: ImpatientConnection, record: Any, proxy: Any) -> None:
-            # A server that has hung up has said so, which is quicker to see than to ask.
-            if connection.closed or posix.is_readable(connection.fileno()):
+            if has_hung_up(connection):
                 raise exc.InvalidatePoolError
 
     @contextmanager
@@ -101,17 +103,39 @@ class Postgres:
             named = _call(self.namespace, function, *arguments, style=":{name}")
             return within.execute(text(named), arguments).all()
         numbered = _call(self.namespace, function, *arguments, style="${number}")
+        return self.fetch(numbered, *arguments.values())
+
+    def spelled(self, statement: ClauseElement) -> str:
+        """For `fetch`, which spares a statement that is made all the time SQLAlchemy's work."""
+        options = self.in_namespace | {"compile_kwargs": {"literal_binds": True}}
+        return str(statement.compile(self.engine, render_schema_translate=True, **options))
+
+    def fetch(self, statement: str, *arguments: Any) -> Rows:
         with self.translating():
-            pooled = self.engine.raw_connection()
+            line = self._spare_line() or Line(self.engine.raw_connection())
             try:
-                cursor = psycopg.RawCursor(cast(ImpatientConnection, pooled.dbapi_connection))
-                return cursor.execute(numbered.encode(), tuple(arguments.values())).fetchall()
+                return line.fetch(statement, arguments)
             except BaseException as error:
                 if not _sqlstate(error).startswith("RY"):
-                    pooled.invalidate()
+                    line.pooled.invalidate()
                 raise
             finally:
-                pooled.close()
+                if self._spare or not line.pooled.is_valid:
+                    line.pooled.close()
+                else:
+                    self._spare.append(line)
+
+    def close(self) -> None:
+        while line := self._spare_line():
+            line.pooled.close()
+        self.engine.dispose()
+
+    def _spare_line(self) -> Line | None:
+        with suppress(IndexError):
+            while has_hung_up((line := self._spare.pop()).connection):
+                line.pooled.invalidate()
+            return line
+        return None
 
     @contextmanager
     def translating(self, leaving: tuple[str, ...] = ()) -> Iterator[None]:

@@ -3,12 +3,13 @@
 import re
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from hashlib import sha1
 from pathlib import Path
 from typing import Any
 
+import hiredis
 import redis
 from redis.backoff import NoBackoff
 from redis.connection import parse_url
@@ -21,6 +22,7 @@ from runyard.settings import address_of, split_sentinels
 _REPLY_SECONDS = 2.0
 _SENTINEL_REPLY_SECONDS = 1.0
 _REST_SECONDS = 1.0
+_QUIET_SECONDS = 5.0
 _SENTINEL_PORT = 26379
 # A Sentinel pool refuses a caller when it is full, where the plain one has it wait.
 _MOST_SENTINEL_CONNECTIONS = 1000
@@ -78,6 +80,8 @@ class Redis:
             raise InvalidInput(f"RUNYARD_REDIS_URL: {error}") from None
         self.client = redis.Redis(connection_pool=self._pool)
         self._resting_until = 0.0
+        # The latest call's connection is kept for the next, since the pool costs more than a call.
+        self._spare: list[Any] = []
 
     def attempt(self, action: Callable[..., object], *arguments: Any) -> None:
         """Do something that a scheduler makes up for if it fails.
@@ -95,9 +99,52 @@ class Redis:
         source, digest = _load(script)
         with self.translating():
             try:
-                return self.client.evalsha(digest, 1, key, *arguments)
+                return self._ask("EVALSHA", digest, "1", key, *arguments)
             except redis.exceptions.NoScriptError:
-                return self.client.eval(source, 1, key, *arguments)
+                return self._ask("EVAL", source, "1", key, *arguments)
+
+    def publish(self, channel: str, message: str) -> None:
+        with self.translating():
+            self._ask("PUBLISH", channel, message)
+
+    def listen(self, channel: str) -> Iterator[str]:
+        """Yields "" once it is subscribed, and then each message, until Redis falls silent."""
+        with self.translating():
+            connection: Any = self._pool.get_connection()
+            try:
+                connection.send_command("SUBSCRIBE", channel)
+                while True:
+                    if not connection.can_read(_QUIET_SECONDS):
+                        connection.send_command("PING")
+                    match connection.read_response(push_request=True):
+                        case ["message", _, message]:
+                            yield message
+                        case ["subscribe", *_]:
+                            yield ""
+            finally:
+                connection.disconnect()
+                self._pool.release(connection)
+
+    def _ask(self, *command: Any) -> Any:
+        connection = self._spare_connection() or self._pool.get_connection()
+        try:
+            connection.send_packed_command([hiredis.pack_command(command)])
+            return connection.read_response(disable_decoding=True)
+        finally:
+            if self._spare or not connection.is_connected:
+                self._pool.release(connection)
+            else:
+                self._spare.append(connection)
+
+    def _spare_connection(self) -> Any:
+        with suppress(IndexError):
+            connection = self._spare.pop()
+            with suppress(redis.ConnectionError):
+                if self._pool.owns_connection(connection) and not connection.can_read():
+                    return connection
+            connection.disconnect()
+            self._pool.release(connection)
+        return None
 
     def close(self) -> None:
         self._pool.disconnect()

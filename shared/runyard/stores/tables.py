@@ -224,6 +224,9 @@ run = Table(
     partial("run_batch", "batch", where="batch IS NOT NULL"),
     partial("run_children", "parent_id", where="parent_id IS NOT NULL"),
     partial("run_ended", "completed_on", where="completed_on IS NOT NULL"),
+    # For what a restricted user may see.
+    partial("run_owner", "owner", where=f"owner <> '{SYSTEM_USER}'"),
+    Index("run_flow", "flow"),
 )
 
 # History that the run's own columns do not already tell.

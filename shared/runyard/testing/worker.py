@@ -9,7 +9,7 @@ from copy import copy
 from pathlib import Path
 from threading import Thread
 from types import SimpleNamespace
-from typing import Any, NoReturn, cast
+from typing import Any, NoReturn
 from uuid import UUID
 
 from runyard.errors import InvalidState, NotFound
@@ -22,7 +22,6 @@ from runyard.slots.host import Host, masked_file
 from runyard.slots.output import current_attempt, route_standard_streams
 from runyard.slots.vault import PREFIX, Vault, variable_for
 from runyard.stores import logs
-from runyard.stores.postgres import Postgres
 from runyard.values import checked
 
 Equip = Callable[[Any], dict[str, Any]]
@@ -74,8 +73,7 @@ class MemoryHost(Host):
             for attempt in self.attempts
             for start, data in (attempt.log.unsaved() if attempt.log else ())
         ]
-        store = cast(Postgres, SimpleNamespace(rows=lambda _: chunks))
-        return logs.read(store, UUID(int=0), len(self.attempts))
+        return logs.joined(chunks, len(self.attempts))
 
     def _save(self, attempt: Attempt, name: str, content: bytes) -> None:
         self.attachments.update([masked_file(attempt, name, content)])

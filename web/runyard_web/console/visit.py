@@ -13,7 +13,7 @@ from starlette.datastructures import ImmutableMultiDict
 
 from runyard.client import Client
 from runyard.errors import PermissionDenied
-from runyard.values import Count, Moment, checked
+from runyard.values import NO_EPOCH, Count, Moment, checked
 from runyard_web.console.rendering import redirect, render, zone_of
 
 SESSION_COOKIE = "runyard_session"
@@ -47,7 +47,7 @@ class Visit:
 
     def moment(self, name: str) -> datetime | None:
         """Browsers send times without a zone, and mean their own."""
-        moment: datetime | None = self.value(name, datetime)
+        moment: datetime | None = self.value(name, Annotated[datetime, NO_EPOCH])
         if moment and not moment.tzinfo:
             moment = moment.replace(tzinfo=zone_of(self.request))
         return moment and checked(name, Moment, moment)

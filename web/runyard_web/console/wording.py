@@ -11,7 +11,7 @@ from runyard.runs.models import Run, State
 from runyard.runs.retrying import UNKNOWN_OUTCOMES
 
 _UNITS = (("d", 86_400), ("h", 3_600), ("min", 60), ("s", 1))
-_SHOWN_CHARACTERS = 50_000
+SHOWN_CHARACTERS = 50_000
 _OBSTACLES = {
     "offline": "It is offline",
     "shutting_down": "It is shutting down",
@@ -64,13 +64,8 @@ def words(code: object) -> str:
 
 def pretty(value: Any) -> str:
     text = value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
-    cut = len(text) - _SHOWN_CHARACTERS
-    return f"{text[:_SHOWN_CHARACTERS]}\n[{cut:,} more characters]" if cut > 0 else text
-
-
-def tail(log: str) -> str:
-    cut = len(log) - _SHOWN_CHARACTERS
-    return f"[{cut:,} earlier characters are in the download]\n{log[cut:]}" if cut > 0 else log
+    cut = len(text) - SHOWN_CHARACTERS
+    return f"{text[:SHOWN_CHARACTERS]}\n[{cut:,} more characters]" if cut > 0 else text
 
 
 def gist(inputs: dict[str, Any]) -> str:
@@ -98,7 +93,7 @@ def prose(message: str) -> Markup:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    **{it.__name__: it for it in (duration, when, number, counted, words, pretty, tail, gist)},
+    **{it.__name__: it for it in (duration, when, number, counted, words, pretty, gist)},
     "caution": caution,
     "prose": prose,
     # Ids start with their time, so it is their ends that differ.

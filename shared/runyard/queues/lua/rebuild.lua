@@ -62,7 +62,7 @@ if group.phase == 'loading' and loaded and loaded.token == token then
     enter('live')
     for _, name in ipairs(call('HKEYS', prefix .. 'profiles')) do
       local worker = machine_named(name).worker
-      if worker then call('PUBLISH', channels .. worker, 'offer') end
+      if worker then call('PUBLISH', channels .. worker, '') end
     end
   elseif not cursor or tonumber(cursor) < tonumber(loaded.cursor) then
     cursor = loaded.cursor

@@ -1,11 +1,12 @@
 -- An agent's turn: frees the slots of finished runs, and collects what is assigned to it.
 --
 -- Request: worker, generation (the number of its latest declaration)
+--          taken    {machine: [ticket, ...]}: offers that it has started from their wake-up
 --          done     {machine: [ticket, ...]}
 --          declare  {machine: {ticket: [account, kind]}}: all that it really holds. Whatever else
 --                   Redis has on those machines never started, and goes back to its place
 --          asking   with `declare`: whether it wants work
--- Reply:   claims   {machine: {version, runs: [ticket, account, kind, ticket, ...]}}
+-- Reply:   claims   {machine: its offers}, and the time `at` which they were collected
 --          or undeclared (it must declare), or unknown (Redis has yet to hear that it joined)
 --include group
 --include lanes
@@ -26,6 +27,23 @@ if request.declare and request.generation > (generation or 0) then
   call('HSET', prefix .. 'declared', worker, request.generation)
 elseif request.declare or request.generation ~= generation then
   return '{"undeclared":true}'
+end
+
+-- Returns whether they were all still on offer.
+local function collect(machine, tickets)
+  local offers, wanted = machine.load.offers, {}
+  for _, ticket in ipairs(tickets) do wanted[ticket] = true end
+  machine.load.offers, changed_machines[machine.name] = {}, machine
+  for _, ticket in ipairs(offers) do
+    if not wanted[ticket] then table.insert(machine.load.offers, ticket) end
+  end
+  return #offers - #machine.load.offers == #tickets
+end
+
+for name, tickets in pairs(request.taken) do
+  local machine = machine_named(name)
+  local agreed = machine and machine.worker == worker and collect(machine, tickets)
+  if not (agreed or request.declare) then return '{"undeclared":true}' end
 end
 
 for name, tickets in pairs(request.done) do
@@ -58,14 +76,9 @@ for _, name in ipairs(call('SPOP', prefix .. 'offers:' .. worker, '100000')) do
 end
 
 local reply = assign(worker, own)
-reply.claims = {}
+reply.claims, reply.at = {}, clock
 for name, machine in pairs(own) do
-  local load, runs = machine.load, {}
-  for i, ticket in ipairs(load.offers) do
-    local hold = load.holds[ticket]
-    runs[3 * i - 2], runs[3 * i - 1], runs[3 * i] = ticket, hold[1], hold[2]
-  end
-  if #runs > 0 then reply.claims[name] = {version = machine.version, runs = runs} end
-  load.offers = {}
+  if machine.load.offers[1] then reply.claims[name] = claim_of(machine) end
+  machine.load.offers = {}
 end
 return finish(reply)

@@ -14,7 +14,7 @@ from runyard.overview.actions import job_actions
 from runyard.query.parse import parse_filter
 from runyard_web.console.rendering import link, zone_of
 from runyard_web.console.visit import PAGE, SignedIn, Visit, download
-from runyard_web.console.wording import counted
+from runyard_web.console.wording import SHOWN_CHARACTERS, counted
 
 router = APIRouter()
 _Table = Literal["jobs", "runs"]
@@ -51,7 +51,7 @@ def job(visit: SignedIn, id: UUID) -> Response:
         most=_RELATIVES,
         tree=tree,
         pruned=pruned,
-        log=yard.jobs.logs(id),
+        log=yard.jobs.logs(id, tail=SHOWN_CHARACTERS),
         attachments=yard.jobs.attachments(id),
         may=job_actions(yard, [found])[id],
     )

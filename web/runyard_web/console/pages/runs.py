@@ -12,6 +12,7 @@ from runyard.values import validated
 from runyard_web.console import inputs
 from runyard_web.console.rendering import link
 from runyard_web.console.visit import PAGE, SignedIn, Visit, download
+from runyard_web.console.wording import SHOWN_CHARACTERS
 
 router = APIRouter(prefix="/runs")
 _REPEATED = {"flow", "target", "run_as", "mode", "priority", "requires", "timeout"}
@@ -52,7 +53,7 @@ def run(visit: SignedIn, id: UUID) -> Response:
         why=why,
         forecast=forecast,
         outage=outage,
-        log=runs.logs(id),
+        log=runs.logs(id, tail=SHOWN_CHARACTERS),
         attachments=runs.attachments(id),
         history=runs.history(id),
         may=run_actions(visit.yard, [found])[id],

@@ -138,8 +138,18 @@ local function decide(offered_to)
   return #taken == MOST_DECISIONS
 end
 
--- Assigns, saves, and wakes the agents that got offers, other than `caller`, whose machines go
--- into `own` instead. Returns the fields that every reply has.
+-- A machine's offers as its agent gets them: {version, runs: [ticket, account, kind, ticket, ...]}.
+local function claim_of(machine)
+  local load, runs = machine.load, {}
+  for i, ticket in ipairs(load.offers) do
+    local hold = load.holds[ticket]
+    runs[3 * i - 2], runs[3 * i - 1], runs[3 * i] = ticket, hold[1], hold[2]
+  end
+  return {version = machine.version, runs = runs}
+end
+
+-- Assigns, and sends their offers to the agents other than `caller`, whose machines go into `own`
+-- instead. Returns the fields that every reply has.
 local function assign(caller, own)
   local offered_to, woken = {}, {}
   local more = clear_graves(2000)
@@ -157,10 +167,13 @@ local function assign(caller, own)
     else
       call('ZADD', prefix .. 'offered', 'NX', now, name)
       set_membership('offers:' .. machine.worker, name, true)
-      woken[machine.worker] = true
+      woken[machine.worker] = woken[machine.worker] or {}
+      woken[machine.worker][name] = claim_of(machine)
     end
   end
-  for worker in pairs(woken) do call('PUBLISH', channels .. worker, 'offer') end
+  for worker, claims in pairs(woken) do
+    call('PUBLISH', channels .. worker, cjson.encode({at = clock, claims = claims}))
+  end
   return {more = more, doomed = call('EXISTS', prefix .. 'doomed') == 1, version = group.version}
 end
 

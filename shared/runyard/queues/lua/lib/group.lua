@@ -31,8 +31,8 @@
 
 local call = redis.call
 local prefix, channels, request = KEYS[1], ARGV[2], cjson.decode(ARGV[3])
-local now = call('TIME')
-now = now[1] + now[2] / 1e6
+local clock = call('TIME')
+local now = clock[1] + clock[2] / 1e6
 
 -- A restart, failover or restore changes the server's run id, and a flush removes the state.
 -- LAYOUT is raised when the keys change shape, so that those of an older release are rebuilt.
