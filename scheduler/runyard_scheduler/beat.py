@@ -33,7 +33,7 @@ def start_beat(app: Celery, threads: Threads, postgres: Postgres, timers: Schedu
     for timer, seconds in {**timers, look_for_work: _LOOK_SECONDS}.items():
         if not isinstance(seconds, Select):
             name = timer.__name__
-            # Beat follows the wall clock. The thread's own interval covers for one that is set back.
+            # Beat follows the wall clock. Should that be set back, the thread has an interval too.
             triggers[name] = threads.repeat(name, 2 * seconds, timer)
             app.conf.beat_schedule[name] = {"task": name, "schedule": seconds}
 

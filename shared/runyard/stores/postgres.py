@@ -107,7 +107,7 @@ class Postgres:
 
     def spelled(self, statement: ClauseElement) -> str:
         """For `fetch`, which spares a statement that is made all the time SQLAlchemy's work."""
-        options = self.in_namespace | {"compile_kwargs": {"literal_binds": True}}
+        options: dict[str, Any] = {"compile_kwargs": {"literal_binds": True}, **self.in_namespace}
         return str(statement.compile(self.engine, render_schema_translate=True, **options))
 
     def fetch(self, statement: str, *arguments: Any) -> Rows:
