@@ -1,16 +1,22 @@
 """Proves the guarantees from the ledger and the stores. Each check yields what breaks one."""
 
 from collections import Counter, defaultdict
+from functools import partial
 from itertools import pairwise
 
 import psutil
 
 from chaos import ledger
-from chaos.users import SIGNED_IN
+from chaos.users import SIGNED_IN, Operator
 from chaos.work import GROUP
-from chaos.world import LEASE_SECONDS, MARK, POOLS, SLOTS
+from chaos.world import LEASE_SECONDS, MARK, POOLS, SLOTS, STRANDED
 from runyard.queues.index import Index
 
+# The last of them stops the fleet.
+CHECKS = (
+    *("faults_struck", "nothing_lost", "nothing_twice", "slots_and_sessions", "tokens"),
+    *("redis_equals_postgres", "slots_free", "no_crashes", "no_orphans"),
+)
 _UNFINISHED = """
     SELECT (SELECT count(*) FROM run WHERE completed_on IS NULL AND requires = '{}')
         + (SELECT count(*) FROM asyncoperation WHERE statecode < 3 AND seriesid IS NULL)
@@ -19,6 +25,15 @@ _PAUSED = """
     SELECT asyncoperationid FROM asyncoperation
     WHERE statecode = 1 AND postponeuntil IS NULL AND awaiting IS NULL AND errorcode IS NULL
 """
+_ITEMS = """
+    SELECT id::text, flow, state, attempt, error_code FROM run WHERE requires = '{}'
+    UNION ALL
+    SELECT asyncoperationid::text, handler, CASE statuscode
+        WHEN 30 THEN 'succeeded' WHEN 31 THEN 'failed' WHEN 32 THEN 'canceled'
+        ELSE statuscode::text END, attempt, 'job error ' || errorcode
+    FROM asyncoperation WHERE handler IN ('job', 'family')
+"""
+_JOB_STATES = {30: "succeeded", 31: "failed", 32: "canceled"}
 
 
 def settle(world):
@@ -41,10 +56,7 @@ class Checker:
         with world.ledger.open("rb") as file:
             for line in ledger.read(file):
                 self._lines[line.what].append(line)
-        self._runs = dict(world.sql("SELECT id::text, state FROM run"))
-        self._jobs = dict(
-            world.sql("SELECT asyncoperationid::text, statuscode FROM asyncoperation")
-        )
+        self._items = {row.id: row for row in world.sql(_ITEMS)}
         self._starts = self._lines["start"]
         last_seen = {(it.id, it.attempt): it.at for it in self._lines["alive"] + self._lines["end"]}
         for start in self._starts:
@@ -55,26 +67,34 @@ class Checker:
             for pid in freeze.pids if thaw.at - freeze.at > LEASE_SECONDS / 2 else ():
                 self._freezes[pid].append((freeze.at, thaw.at))
 
-    def violations(self):
-        checks = (self.nothing_lost, self.nothing_twice, self.slots_and_sessions, self.tokens)
-        for check in (*checks, self.redis_equals_postgres, self.slots_free, self.no_orphans):
-            for problem in check():
-                yield check.__name__, problem
+    def violations(self, names):
+        return [(name, problem) for name in names for problem in getattr(self, name)()]
+
+    def ends(self):
+        return Counter(
+            f"failed ({it.error_code})" if it.state == "failed" else it.state
+            for it in self._items.values()
+        )
 
     def nothing_lost(self):
-        deleted = {line.id for line in self._lines["deleting"]}
-        ended = {line.id for line in self._lines["end"]}
-        for id in {line.id for line in self._lines["accepted"]} - deleted:
-            state = self._runs.get(id, self._jobs.get(id, "missing"))
-            if state not in ("succeeded", "failed", "canceled", 30, 31, 32):
-                yield f"{id} was accepted, and is {state}"
-        noting = "SELECT id::text, state FROM run WHERE flow <> 'detach' AND requires = '{}'"
-        for id, state in self._world.sql(noting):
-            if state in ("queued", "running") or (state == "succeeded" and id not in ended):
-                yield f"{id} is {state}, and the ledger has no end of it"
+        """Each item has one final state, and the ledger has a reason for it."""
+        deleted, ended = self._ids("deleting"), self._ids("end")
+        called_off = self._ids("canceling") | deleted
+        for id in self._ids("accepted") - deleted - self._items.keys():
+            yield f"{id} was accepted, and is missing"
+        children = dict(self._world.sql("SELECT parent_id::text, count(*) FROM run GROUP BY 1"))
+        for id, flow, state, attempt, _ in self._items.values():
+            if state == "succeeded":
+                done = children.get(id) == 5 if flow == "family" else id in ended
+                sound = done or flow == "detach"
+            else:
+                sound = {"failed": attempt > 0, "canceled": id in called_off}.get(state)
+            if not sound:
+                yield f"{id} ({flow}) is {state}, and nothing accounts for that"
         for line in self._lines["saw"]:
-            if self._runs.get(line.id) != line.state:
-                yield f"{line.id} was {line.state}, and is now {self._runs.get(line.id)}"
+            now = line.id in self._items and self._items[line.id].state
+            if now != _JOB_STATES.get(line.state, line.state) and line.id not in deleted:
+                yield f"{line.id} was {line.state}, and is now {now or 'missing'}"
 
     def nothing_twice(self):
         once = [it for it in self._starts if it.kind == "once"]
@@ -91,7 +111,7 @@ class Checker:
     def tokens(self):
         jobs = [it for it in self._unfrozen() if it.kind == "job" and it.token]
         yield from _crowds(jobs, lambda it: it.token, 1)
-        order = {line.id: line.sequence for line in self._lines["accepted"]}
+        order = {line.id: place for place, line in enumerate(self._lines["accepted"])}
         known = (it for it in jobs if it.id in order and not it.token.startswith("shared"))
         for one, next_one in pairwise(sorted(known, key=lambda it: (it.token, it.at))):
             if one.token == next_one.token and order[one.id] > order[next_one.id]:
@@ -100,9 +120,12 @@ class Checker:
     def redis_equals_postgres(self):
         """Runs that no machine can take have been waiting, and been moved, all along."""
         world, index = self._world, Index(self._world.yard.stores, GROUP)
-        stored = world.sql("SELECT id::text FROM run WHERE state = 'queued' ORDER BY place")
-        if (indexed := index.queued_ids(None, None)) != [id for (id,) in stored]:
-            yield f"Redis has {len(indexed)} queued and Postgres {len(stored)}, or in another order"
+        queued = world.sql("SELECT id::text FROM run WHERE state = 'queued' ORDER BY place")
+        if len(stored := [id for (id,) in queued]) != STRANDED:
+            yield f"Postgres has {len(stored)} queued, and not the {STRANDED} that cannot start"
+        # The operator may have been stopped between its writes, which leaves one to the relay.
+        if not world.until(lambda: index.queued_ids(None, None) == stored, 15):
+            yield f"Redis has queued {index.queued_ids(None, None)[:9]}, and Postgres {stored[:9]}"
         if not world.until(
             lambda: not world.yard.stores.redis.client.exists(f"{index.prefix}usage"), 15
         ):
@@ -113,8 +136,9 @@ class Checker:
         row = {"flow": "occupy", "target": GROUP, "inputs": {"until": gate}}
         attended = row | {"mode": "attended", "run_as": SIGNED_IN}
         runs.submit_many(([row] * (SLOTS - 1) + [attended]) * len(POOLS))
-        if not self._world.until(lambda: not runs.list(flow="occupy", state="queued"), 15):
-            yield f"{len(runs.list(flow='occupy', state='queued'))} slots are not free"
+        occupied = partial(runs.list, flow="occupy", state="running")
+        if not self._world.until(lambda: len(occupied()) == SLOTS * len(POOLS), 30):
+            yield f"only {len(occupied())} of {SLOTS * len(POOLS)} slots are free"
         gate.touch()
 
     def no_orphans(self):
@@ -130,6 +154,35 @@ class Checker:
         self._world.stop(*self._world.services)
         if not self._world.until(lambda: not survivors(), 10):
             yield f"{survivors()} outlived every worker"
+
+    def no_crashes(self):
+        """A service is restarted whatever has ended it, which would hide a bug."""
+        world = self._world
+        for service in world.services:
+            is_worker = service in (*world.agents, *world.schedulers)
+            # Celery logs a traceback for each lost connection.
+            if ("thread failed" if is_worker else "Traceback") in service.log.read_text():
+                yield f"see {service.log}"
+
+    def faults_struck(self):
+        yield from (f"there was no sign of {line.sign}" for line in self._lines["missed"])
+
+    def all_was_tried(self):
+        """The other checks would pass, too, if nothing had put them to the test."""
+        runs = [it for it in self._starts if it.kind != "job" and it.user != SIGNED_IN]
+        tried = {line.action for line in self._lines["did"]}
+        tried |= {it.flow for it in self._items.values() if it.state == "succeeded"}
+        wanted = (*Operator.ON_RUNS, *Operator.ON_JOBS, "once", "again", "detach", "job", "family")
+        signs = {name: name in tried for name in wanted} | {
+            "full machine": any(_crowds(runs, lambda it: it.machine, SLOTS - 2)),
+            "attended run": any(it.user == SIGNED_IN for it in self._starts),
+            "job with a token": any(it.kind == "job" and it.token for it in self._starts),
+            "retry": any(it.attempt > 1 for it in runs),
+        }
+        yield from (f"there was no {name}" for name, seen in signs.items() if not seen)
+
+    def _ids(self, what):
+        return {line.id for line in self._lines[what]}
 
     def _unfrozen(self):
         """A process that was frozen past its lease may wake after its successor has started."""

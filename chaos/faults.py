@@ -9,8 +9,11 @@ import psutil
 import redis
 
 from chaos.ledger import note
+from chaos.work import GROUP
+from runyard.queues.index import Index
 
 OF_PROCESSES, OF_LINKS, OF_STORES = {}, {}, {}
+_HALTED = (psutil.STATUS_STOPPED, psutil.STATUS_ZOMBIE)
 
 
 def _fault(family, name, **arguments):
@@ -21,16 +24,27 @@ def _fault(family, name, **arguments):
     return declare
 
 
+def _confirm(world, sign, condition):
+    """A fault that has not struck proves nothing, and so fails the run."""
+    if not (value := world.until(condition, 30)):
+        note("missed", sign=sign)
+    return value
+
+
 def _signal(processes, signum):
     for process in processes:
         with suppress(psutil.Error):
             process.send_signal(signum)
 
 
-def _is_gone(process):
+def _status(process):
     with suppress(psutil.NoSuchProcess):
-        return process.status() == psutil.STATUS_ZOMBIE
-    return True
+        return process.status()
+    return psutil.STATUS_ZOMBIE
+
+
+def _is_gone(process):
+    return _status(process) == psutil.STATUS_ZOMBIE
 
 
 def _slot_processes(world):
@@ -42,13 +56,18 @@ def _slot_processes(world):
     return found
 
 
+def _some_slot_processes(world, chance):
+    first = chance.randrange(2)
+    return _confirm(world, "a pool child", lambda: _slot_processes(world)[first::2])
+
+
 @contextmanager
-def _frozen(processes, affected):
-    note("freeze", pids=[it.pid for it in affected])
+def _frozen(processes):
     _signal(processes, signal.SIGSTOP)
-    yield
-    _signal(processes, signal.SIGCONT)
-    note("thaw", pids=[it.pid for it in affected])
+    try:
+        yield
+    finally:
+        _signal(processes, signal.SIGCONT)
 
 
 def _killed(world, victim):
@@ -70,28 +89,40 @@ def _kill(world, chance, role):
 def _freeze(world, chance, role):
     victim = chance.choice(getattr(world, role))
     family = victim.family()
-    with _frozen(family[: chance.choice([1, None])], family):
+    note("freeze", pids=[it.pid for it in family])
+    with _frozen(family[: chance.choice([1, None])]):
         yield victim
+    note("thaw")
 
 
 @_fault(OF_PROCESSES, "pool child killed")
 def _kill_child(world, chance):
-    _signal(_slot_processes(world)[chance.randrange(2) :: 2], signal.SIGKILL)
+    _signal(_some_slot_processes(world, chance), signal.SIGKILL)
     yield None
 
 
 @_fault(OF_PROCESSES, "pool child frozen")
 def _freeze_child(world, chance):
-    children = _slot_processes(world)[chance.randrange(2) :: 2]
-    with _frozen(children, children):
+    with _frozen(_some_slot_processes(world, chance)):
         yield None
 
 
 def _armed(world, chance, signum):
-    victim = chance.choice(world.producers)
-    world.until(lambda: victim.process.pid in world.ready_pids)
-    _signal([process := victim.process], signum)
-    world.until(lambda: _is_gone(process) or process.status() == psutil.STATUS_STOPPED, 10)
+    turn = chance.choice([1, -1])
+
+    def at_work():
+        for process in (producer.process for producer in world.producers[::turn]):
+            if process.pid in world.ready_pids and _status(process) not in _HALTED:
+                return process
+        return None
+
+    process, halts = world.until(at_work), world.counts["halting"]
+    _signal([process], signum)
+    _confirm(
+        world,
+        "a producer that halts between its writes",
+        lambda: world.counts["halting"] > halts and _status(process) in _HALTED,
+    )
     return process
 
 
@@ -110,9 +141,16 @@ def _freeze_producer(world, chance):
 
 @_fault(OF_PROCESSES, "agent with a wrong clock")
 def _wrong_clock(world, chance):
-    victim = chance.choice(world.agents)
-    victim.variables["CHAOS_CLOCK"] = str(chance.choice([-1, 1]) * chance.choice([90, 86_400]))
-    yield _killed(world, victim)
+    """The agent is restarted with it, and keeps it."""
+    victim, offset = chance.choice(world.agents), chance.choice([-86_400, -90, 90, 86_400])
+    victim.variables["CHAOS_CLOCK"] = str(offset)
+    _killed(world, victim)
+    seen = f"""
+        SELECT 1 FROM machine JOIN worker ON worker.id = worker_id WHERE name = '{victim.name}'
+        AND starts_with(process, '{{}}:') AND abs(clock_ahead - {offset}) < 30
+    """
+    _confirm(world, "a wrong clock", lambda: world.sql(seen.format(victim.process.pid)))
+    yield victim
 
 
 @_fault(OF_LINKS, "agent cut off from Postgres", stores=["postgres"], how="cut")
@@ -145,10 +183,12 @@ def _sever(world, chance, stores, how, role="agents"):
 @_fault(OF_LINKS, "Redis's replies lost", store="redis", to=rb"EVALSHA")
 def _lose_replies(world, chance, store, to):
     links = [getattr(service, store) for service in world.services]
+    before = sum(link.replies_lost for link in links)
     for _ in range(5):
         for link in links:
             link.lose_reply_to(re.compile(to))
         world.rest(0.3)
+    _confirm(world, "a lost reply", lambda: sum(link.replies_lost for link in links) > before)
     yield None
     for link in links:
         link.mend()
@@ -168,6 +208,8 @@ def _restart_redis(world, chance, snapshot):
     world.stack.redis.stop()
     yield None
     world.stack.redis.start()
+    if snapshot:
+        _confirm(world, "a snapshot", lambda: "DB loaded" in world.stack.redis.log.read_text())
     (world.folder / "stores/redis/dump.rdb").unlink(missing_ok=True)
 
 
@@ -181,7 +223,9 @@ def _flush_redis(world, chance):
 @_fault(OF_STORES, "Redis out of memory")
 def _fill_redis(world, chance):
     with _redis(world) as client:
+        client.config_resetstat()
         client.config_set("maxmemory", 1)
+        _confirm(world, "a refused write", lambda: "errorstat_OOM" in client.info("errorstats"))
         yield None
         client.config_set("maxmemory", 0)
 
@@ -194,17 +238,24 @@ def _restart_postgres(world, chance, crash):
     world.stack.postgres.stop()
     yield None
     world.stack.postgres.start()
+    if crash:
+        log = world.stack.postgres.log
+        _confirm(world, "a crash recovery", lambda: "automatic recovery" in log.read_text())
 
 
 @_fault(OF_STORES, "a frozen producer's runs reach a flushed Redis")
 def _late_producer(world, chance):
-    with OF_PROCESSES["producer frozen between its writes"](world, chance):
-        world.rest(1.5)
-        with OF_STORES["Redis flushed"](world, chance):
-            yield None
-        world.rest(1.5)
+    """Redis has forgotten that they ran, so only Postgres can keep them from running again."""
+    state = f"{Index(world.yard.stores, GROUP).prefix}state"
+    with OF_PROCESSES["producer frozen between its writes"](world, chance), _redis(world) as client:
+        ids = ",".join(map(str, world.halted_runs))
+        ended = f"SELECT count(completed_on) FROM run WHERE id = ANY ('{{{ids}}}')"
+        world.until(lambda: world.sql(ended)[0][0] > len(world.halted_runs) / 2, 15)
+        client.flushall()
+        world.until(lambda: client.hget(state, "phase") == b"live", 15)
+        yield None
 
 
-# These are over as soon as they have struck.
-INSTANT = {name for name in (*OF_PROCESSES, *OF_LINKS) if re.search("killed|clock|lost", name)}
 EVERY = OF_PROCESSES | OF_LINKS | OF_STORES
+# These are over as soon as they have struck.
+INSTANT = {name for name in EVERY if re.search("killed|clock|lost|flushed", name)}

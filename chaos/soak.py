@@ -12,13 +12,14 @@ _CONNECTIONS = "SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'clie
 
 def soak(world, minutes):
     """Prints the second and the last quarter side by side. Returns what grew by over a fifth."""
-    samples = defaultdict(list)
+    samples, lives = defaultdict(list), {it: it.lives for it in world.services}
     for _ in range(_SAMPLES):
         world.rest(minutes * 60 / _SAMPLES)
         for name, value in _readings(world):
             samples[name].append(value)
     print("| | Second quarter | Last quarter |\n|---|---:|---:|")
-    grown = []
+    # A restart would hide a leak.
+    grown = [("stays_flat", f"{it.name} was restarted") for it in lives if it.lives > lives[it]]
     for name, values in samples.items():
         quarter = len(values) // 4
         early, late = median(values[quarter : 2 * quarter]), median(values[-quarter:])
@@ -29,11 +30,17 @@ def soak(world, minutes):
 
 
 def _readings(world):
-    for role in ("agents", "schedulers"):
-        processes = [service.process for service in getattr(world, role)]
-        with suppress(psutil.Error):
-            yield f"Memory of the {role}, MB", sum(it.memory_info().rss for it in processes) / 1e6
-            yield f"File descriptors of the {role}", sum(it.num_fds() for it in processes)
+    roles = ("agents", "schedulers", "producers")
+    parts = {role: [it.process for it in getattr(world, role)] for role in roles}
+    parts["workers' children"] = [child for it in world.services for child in it.family()[1:]]
+    for name, processes in parts.items():
+        memory = descriptors = 0
+        for process in processes:
+            with suppress(psutil.Error):
+                memory += process.memory_info().rss
+                descriptors += process.num_fds()
+        yield f"Memory of the {name}, MB", memory / 1e6
+        yield f"File descriptors of the {name}", descriptors
     redis = world.yard.stores.redis.client
     yield "Postgres connections", world.sql(_CONNECTIONS)[0][0]
     yield "Redis connections", redis.info("clients")["connected_clients"]

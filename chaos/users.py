@@ -17,6 +17,7 @@ SIGNED_IN = "ana"
 # On these, a producer sends itself the other between its write to Postgres and that to Redis.
 BETWEEN_WRITES = {signal.SIGUSR1: signal.SIGKILL, signal.SIGUSR2: signal.SIGSTOP}
 _USERS = [None, None, *(f"user{number}" for number in range(6))]
+_LARGE = 40
 
 
 class Producer:
@@ -24,11 +25,13 @@ class Producer:
         self._yard, self._chance, self._armed = yard, chance, None
         tell_redis = submit._enqueue
 
-        def after_the_commit(*arguments):
-            armed, self._armed = self._armed, None
-            if armed:
+        def after_the_commit(stores, requests, reply):
+            # A large batch, which is sure to hold runs of every sort.
+            if self._armed and len(requests) == _LARGE:
+                armed, self._armed = self._armed, None
+                note("halting", ids=[it["id"] for it in requests])
                 os.kill(os.getpid(), armed)
-            tell_redis(*arguments)
+            tell_redis(stores, requests, reply)
 
         submit._enqueue = after_the_commit
         for signum in BETWEEN_WRITES:
@@ -36,10 +39,14 @@ class Producer:
 
     def step(self):
         """Returns how many items were accepted."""
-        ways = [self._runs, self._runs_in_a_transaction, self._jobs, self._other]
-        accepted = self._chance.choices(ways, [10, 2, 10, 1])[0]()
+        [way] = self._chance.choices([self._runs, self._jobs, self._other], [12, 10, 1])
+        if way != self._other and self._chance.random() < 0.15:
+            with self._yard.stores.postgres.transaction() as connection:
+                accepted = way(connection)
+        else:
+            accepted = way()
         for item in accepted:
-            note("accepted", id=item.id, sequence=getattr(item, "sequence", None))
+            note("accepted", id=item.id)
         return len(accepted)
 
     def _seconds(self):
@@ -47,7 +54,7 @@ class Producer:
 
     def _runs(self, transaction=None):
         chance, rows = self._chance, []
-        for _ in range(chance.choice([1, 1, 5, 40])):
+        for _ in range(chance.choice([1, 1, 5, _LARGE])):
             row = {"flow": "once", "inputs": {"seconds": self._seconds()}, "target": GROUP}
             row |= {"run_as": chance.choice(_USERS), "priority": chance.choice(["normal", "high"])}
             if chance.random() < 0.3:
@@ -57,21 +64,18 @@ class Producer:
             rows.append(row)
         return self._yard.runs.submit_many(rows, transaction=transaction)
 
-    def _runs_in_a_transaction(self):
-        with self._yard.stores.postgres.transaction() as connection:
-            return self._runs(connection)
-
-    def _jobs(self):
+    def _jobs(self, transaction=None):
         # The order of a token that producers share is that of their commits, which is not known.
         tokens = [None, None, "shared 1", "shared 2", *(f"{os.getpid()} {n}" for n in range(4))]
-        return self._yard.jobs.enqueue_many(
+        rows = [
             {
                 "name": "job",
                 "data": {"seconds": min(self._seconds(), 1 if token else 6), "token": token or ""},
                 "dependency_token": token,
             }
             for token in self._chance.choices(tokens, k=self._chance.choice([1, 1, 5, 30]))
-        )
+        ]
+        return self._yard.jobs.enqueue_many(rows, transaction=transaction)
 
     def _other(self):
         if self._chance.random() < 0.8:
@@ -80,39 +84,56 @@ class Producer:
 
 
 class Operator:
+    ON_RUNS = ("move_to_top", "undo_move_to_top", "raise_priority", "cancel_run")
+    ON_JOBS = ("cancel_job", "pause", "postpone", "delete")
+
     def __init__(self, yard, chance):
-        self._yard, self._chance = yard, chance
+        self._runs, self._jobs, self._chance = yard.runs, yard.jobs, chance
+        self.move_to_top, self.undo_move_to_top = yard.runs.move_to_top, yard.runs.undo_move_to_top
 
     def step(self):
-        runs, jobs, chance = self._yard.runs, self._yard.jobs, self._chance
-        if entries := runs.queue(GROUP, limit=20):
-            actions = [runs.move_to_top, runs.undo_move_to_top, runs.cancel, self._raise]
-            with suppress(InvalidState):
-                chance.choice(actions)(chance.choice(entries).run)
-        for run in runs.list(limit=20):
+        action = self._chance.choice(self.ON_RUNS)
+        queue = [entry.run for entry in self._runs.queue(GROUP, limit=20)]
+        # The stranded runs must be there at the end, for the stores to be compared by.
+        self._act(action, [run for run in queue if not (run.requires and action == "cancel_run")])
+        for run in self._runs.list(limit=20):
             if run.state.final:
                 note("saw", id=run.id, state=run.state)
-        recent = jobs.list("not (startswith(handler, 'runyard.'))", limit=50)
-        if unfinished := [job for job in recent if not job.completed_on]:
-            actions = [jobs.cancel, self._pause, self._postpone, self._delete]
-            with suppress(InvalidState, NotFound):
-                chance.choice(actions)(chance.choice(unfinished))
+        recent = self._jobs.list("not (startswith(handler, 'runyard.'))", limit=50)
+        self._act(self._chance.choice(self.ON_JOBS), [it for it in recent if not it.completed_on])
+        for job in recent:
+            if job.completed_on:
+                note("saw", id=job.id, state=job.status_code)
         return 1
 
-    def _raise(self, run):
-        self._yard.runs.set_priority(run, "high")
+    def raise_priority(self, run):
+        self._runs.set_priority(run, "high")
 
-    def _pause(self, job):
-        self._yard.jobs.pause(job)
+    def cancel_run(self, run):
+        note("canceling", id=run.id)
+        self._runs.cancel(run)
+
+    def cancel_job(self, job):
+        note("canceling", id=job.id)
+        self._jobs.cancel(job)
+
+    def pause(self, job):
+        self._jobs.pause(job)
         time.sleep(0.3)
-        self._postpone(job)
+        self.postpone(job)
 
-    def _postpone(self, job):
-        self._yard.jobs.update(job, postpone_until=datetime.now(UTC) + timedelta(seconds=0.3))
+    def postpone(self, job):
+        self._jobs.update(job, postpone_until=datetime.now(UTC) + timedelta(seconds=0.3))
 
-    def _delete(self, job):
+    def delete(self, job):
         note("deleting", id=job.id)
-        self._yard.jobs.delete(job)
+        self._jobs.delete(job)
+
+    def _act(self, action, candidates):
+        if candidates:
+            with suppress(InvalidState, NotFound):
+                getattr(self, action)(self._chance.choice(candidates))
+                note("did", action=action)
 
 
 def main(role, seed, rate):

@@ -20,6 +20,8 @@ from runyard_cli.embedded.stack import running_stack
 from tests.support.proxy import Proxy
 
 LEASE_SECONDS, SLOTS = 4, 5
+# So many runs ask for a label that no machine has, and stay queued through every fault.
+STRANDED = 5
 # Every descendant of a service has this variable, by which an orphan is known.
 MARK = "CHAOS_WORLD"
 POOLS = {"m1": "threads", "m2": "threads", "m3": "processes"}
@@ -33,15 +35,15 @@ class Service:
         self.variables = {MARK: str(world.folder)}
         self.postgres = world.enter_context(Proxy(world.stack.postgres.url))
         self.redis = world.enter_context(Proxy(world.stack.redis.url))
-        self._arguments, self._log, self._lives = arguments, world.folder / f"{name}.log", 0
+        self._arguments, self.log, self.lives = arguments, world.folder / f"{name}.log", 0
         links = {"database_url": self.postgres.url, "redis_url": self.redis.url}
         self._settings = world.settings.model_copy(update=links)
 
     def start(self):
-        self._lives += 1
-        with self._log.open("ab") as log:
+        self.lives += 1
+        with self.log.open("ab") as log:
             self.process = psutil.Popen(
-                [sys.executable, "-m", *(it.format(life=self._lives) for it in self._arguments)],
+                [sys.executable, "-m", *(it.format(life=self.lives) for it in self._arguments)],
                 env=os.environ | self._settings.environment() | self.variables,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -64,6 +66,7 @@ class World(ExitStack):
         super().__init__()
         self.folder, self.ledger = folder, folder / "ledger"
         self.counts, self.ready_pids, self.latest_start = Counter(), set(), defaultdict(float)
+        self.halted_runs = []
         self._seed, self._rate, self._kept, self._keeping = seed, rate, [], threading.Lock()
 
     def open(self):
@@ -100,6 +103,8 @@ class World(ExitStack):
     def start(self):
         self._kept += [*self.agents, *self.schedulers]
         assert self.until(lambda: sum(it.ready for it in self.yard.machines.list()) == len(POOLS))
+        stranded = {"flow": "once", "target": GROUP, "requires": "absent"}
+        self.yard.runs.submit_many([stranded] * STRANDED)
         self._kept += [*self.producers, self.operator]
         assert self.until(lambda: len(self.ready_pids) == 3 and self.latest_start["job"])
 
@@ -111,7 +116,7 @@ class World(ExitStack):
             if service.process:
                 service.process.wait()
 
-    def until(self, condition, seconds=90):
+    def until(self, condition, seconds=180):
         deadline = time.monotonic() + seconds
         while True:
             self._follow_ledger()
@@ -137,6 +142,8 @@ class World(ExitStack):
             self.counts[line.what] += 1
             if line.what == "ready":
                 self.ready_pids.add(line.pid)
+            elif line.what == "halting":
+                self.halted_runs = line.ids
             elif line.what == "start":
                 for key in ("job", line.pid) if line.kind == "job" else ("run", line.machine):
                     self.latest_start[key] = line.at
