@@ -12,6 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import httpx
 import pytest
 
 from deployment.servers import fetched, operate
@@ -120,6 +121,9 @@ class Host(ExitStack):
         )
         self.callback(lambda: (server.signal(signal.SIGINT), server.wait()))
 
+    def url(self, port):
+        return f"http://127.0.0.1:{self._ports[port]}"
+
     def is_healthy(self, name):
         kind, *command = map(self._local, self._services[name]["healthcheck"]["test"])
         environment = self.environment(name)
@@ -152,6 +156,15 @@ def test_the_command_and_the_health_check_of_each_service_work(services, tmp_pat
             until(lambda name=name: host.is_healthy(name))
 
         given = host.environment("agent")
+        operate("access", "create-user", "admin", "--role=system-administrator", env=given)
+        token = operate("access", "create-token", "admin", env=given)[1].split()[0]
+        with httpx.Client(timeout=PATIENCE, trust_env=False) as http:
+            api, bearer = f"{host.url('8000')}/api/data/v9.2/", {"Authorization": f"Bearer {token}"}
+            flower, login = host.url("5555"), ("admin", PASSWORDS["FLOWER_PASSWORD"])
+            assert {http.get(url).status_code for url in (api, flower)} == {401}
+            assert http.get(api, headers=bearer).status_code == 200
+            assert http.get(flower, auth=login).status_code == 200
+
         with Client(given["RUNYARD_DATABASE_URL"], given["RUNYARD_REDIS_URL"]) as yard:
             hello = yard.runs.wait(yard.runs.submit("hello", target="default"), PATIENCE)
             assert hello.output == f"Hello, world, from {hello.machine}."
