@@ -18,6 +18,7 @@ SIGNED_IN = "ana"
 BETWEEN_WRITES = {signal.SIGUSR1: signal.SIGKILL, signal.SIGUSR2: signal.SIGSTOP}
 _USERS = [None, None, *(f"user{number}" for number in range(6))]
 _LARGE = 40
+_OWN_JOBS = "not (startswith(handler, 'runyard.'))"
 
 
 class Producer:
@@ -99,8 +100,13 @@ class Operator:
         for run in self._runs.list(limit=20):
             if run.state.final:
                 note("saw", id=run.id, state=run.state)
-        recent = self._jobs.list("not (startswith(handler, 'runyard.'))", limit=50)
-        self._act(self._chance.choice(self.ON_JOBS), [it for it in recent if not it.completed_on])
+        action = self._chance.choice(self.ON_JOBS)
+        recent = self._jobs.list(_OWN_JOBS, limit=50)
+        # Few are in progress at any time, and only those can be paused.
+        if action == "pause" or self._chance.random() < 0.3:
+            self._act(action, self._jobs.list(f"statecode eq 2 and {_OWN_JOBS}", limit=20))
+        else:
+            self._act(action, [it for it in recent if not it.completed_on])
         for job in recent:
             if job.completed_on:
                 note("saw", id=job.id, state=job.status_code)
@@ -120,7 +126,8 @@ class Operator:
     def pause(self, job):
         self._jobs.pause(job)
         time.sleep(0.3)
-        self.postpone(job)
+        with suppress(InvalidState):  # It may have ended instead.
+            self.postpone(job)
 
     def postpone(self, job):
         self._jobs.update(job, postpone_until=datetime.now(UTC) + timedelta(seconds=0.3))
