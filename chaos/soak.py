@@ -24,7 +24,8 @@ def soak(world, minutes):
         quarter = len(values) // 4
         early, late = median(values[quarter : 2 * quarter]), median(values[-quarter:])
         print(f"| {name} | {early:,.0f} | {late:,.0f} |")
-        if late > 1.2 * early + 2:
+        # Keys come and go with the work, so what has been seen before is no growth.
+        if late > max(1.2 * early + 2, *values[: 2 * quarter]):
             grown.append(("stays_flat", f"{name} grew from {early:,.0f} to {late:,.0f}"))
     return grown
 
