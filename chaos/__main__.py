@@ -16,6 +16,7 @@ from chaos import faults
 from chaos.checker import CHECKS, Checker, settle
 from chaos.soak import soak
 from chaos.world import LEASE_SECONDS, World
+from runyard.stores.patience import Patience
 
 # For each safeguard: the fault that needs it, and the check that must then fail.
 SAFEGUARDS = {
@@ -99,7 +100,8 @@ class Trial:
                 found += self._inject(world, name, seconds, chance, doubles=every_kind)
                 if "recovers" in dict(found):
                     break
-            settle(world)
+            # A handler waits a minute on a connection that hangs. No `without` makes one hang.
+            settle(world, 5 * LEASE_SECONDS + (0 if without else Patience().seconds))
             checks = ["all_was_tried"] * (every_kind and count >= len(kinds)) + list(CHECKS)
             checker = Checker(world)
             found += checker.violations([SAFEGUARDS[without][1]] if without else checks)

@@ -36,8 +36,8 @@ _ITEMS = """
 _JOB_STATES = {30: "succeeded", 31: "failed", 32: "canceled"}
 
 
-def settle(world):
-    """Stop the users, and wait for as long as what is left gets less."""
+def settle(world, patience):
+    """Stop the users, and wait for as long as what is left gets less within `patience` seconds."""
     world.stop(*world.producers, world.operator)
 
     def left():
@@ -46,7 +46,7 @@ def settle(world):
         world.rest(0.2)
         return world.sql(_UNFINISHED)[0][0]
 
-    while (before := left()) and world.until(lambda: left() < before, 5 * LEASE_SECONDS):
+    while (before := left()) and world.until(lambda: left() < before, patience):
         pass
 
 
