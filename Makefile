@@ -1,16 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-docker test-deployment test-packaging chaos lint format bench
+.PHONY: demo test test-walkthroughs test-docker test-deployment test-packaging chaos lint format bench
 
 demo: .venv/with-product
 	$(BIN)/runyard demo
 
 test: .venv/with-dev
-	$(BIN)/pytest -n 3 --dist loadfile -m "not deployment and not packaging"
+	$(BIN)/pytest -n 3 --dist loadfile -m "not (walkthrough or deployment or packaging)"
+
+test-walkthroughs: .venv/with-dev
+	$(BIN)/pytest -n 2 -m walkthrough
 
 test-docker:
-	RUNYARD_TEST_DOCKER=1 $(MAKE) test
+	RUNYARD_TEST_DOCKER=1 $(MAKE) test test-walkthroughs
 
 test-deployment: .venv/with-dev
 	$(BIN)/pytest -n 2 -m deployment

@@ -68,7 +68,7 @@ class System(ExitStack):
         self._processes.append(process)
         self.callback(process.stop, 0)
 
-    def until(self, condition, seconds=300):
+    def until(self, condition, seconds=120):
         deadline = time.monotonic() + seconds
         while not (value := condition()):
             if time.monotonic() > deadline or not all(it.alive() for it in self._processes):

@@ -81,7 +81,7 @@ class RunyardWatched(Runyard):
         def has_seen_every_agent():
             self.submit_many("nothing", 50)
             tasks = httpx.get(page, trust_env=False).json()
-            return len({task["worker"] for task in tasks.values()} - {None}) == WORKERS
+            return {task["worker"] for task in tasks.values()} >= {"agent@m0", "agent@m1"}
 
         self.until(has_seen_every_agent)
         self.until(lambda: not self._yard.runs.queue("g", limit=1))

@@ -16,7 +16,6 @@ from chaos import faults
 from chaos.checker import CHECKS, Checker, settle
 from chaos.soak import soak
 from chaos.world import LEASE_SECONDS, World
-from runyard.stores.patience import Patience
 
 # For each safeguard: the fault that needs it, and the check that must then fail.
 SAFEGUARDS = {
@@ -101,7 +100,7 @@ class Trial:
                 if "recovers" in dict(found):
                     break
             # A handler waits a minute on a connection that hangs. No `without` makes one hang.
-            settle(world, 5 * LEASE_SECONDS + (0 if without else Patience().seconds))
+            settle(world, 5 * LEASE_SECONDS + 10)
             checks = ["all_was_tried"] * (every_kind and count >= len(kinds)) + list(CHECKS)
             checker = Checker(world)
             found += checker.violations([SAFEGUARDS[without][1]] if without else checks)

@@ -1,6 +1,7 @@
 """One real Postgres and Redis for each test process, and a namespace of its own for each test."""
 
 import os
+import sys
 
 import pytest
 
@@ -14,6 +15,7 @@ for name in [name for name in os.environ if name.startswith(("RUNYARD_", "CELERY
         del os.environ[name]
 # Hundreds of processes are started, and each would compile Runyard anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 
 @pytest.fixture(scope="session")

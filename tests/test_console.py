@@ -15,6 +15,8 @@ from runyard_cli.commands.submit import FLAGS
 from runyard_web.console.pages.submit import FIELDS
 from support.browser import everyone
 
+pytestmark = pytest.mark.walkthrough
+
 pytest_plugins = ["support.browser"]
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'/?&`<b>`"

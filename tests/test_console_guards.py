@@ -9,6 +9,8 @@ from runyard_web.console import create_console
 from runyard_web.console.pages import batches, groups, jobs, machines, runs, schedules, submit
 from support.browser import serving
 
+pytestmark = pytest.mark.walkthrough
+
 
 @pytest.fixture
 def web(yard):

@@ -2,10 +2,13 @@
 
 from datetime import UTC, datetime
 
+import pytest
 from playwright.sync_api import expect
 
 from runyard.slots.attempt import Result
 from support.browser import everyone
+
+pytestmark = pytest.mark.walkthrough
 
 pytest_plugins = ["support.browser"]
 

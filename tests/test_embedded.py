@@ -14,6 +14,7 @@ from support.commands import watch_demo
 from support.waiting import until
 
 
+@pytest.mark.walkthrough
 def test_the_demo_plays_to_its_end(terminal):
     output = watch_demo(terminal, "runyard")
     assert "bob is not signed in" in output
@@ -35,6 +36,7 @@ def test_ctrl_c_leaves_nothing_of_the_demo(terminal, moment):
     assert terminal.survivors() == list(terminal.temporary.iterdir()) == []
 
 
+@pytest.mark.walkthrough
 def test_up_keeps_its_data_however_it_is_stopped(terminal):
     def start(*options):
         up = terminal.start("runyard", "up", *options).said("Serving")

@@ -17,6 +17,8 @@ from aiosmtpd.controller import Controller
 from runyard_cli.embedded.stack import free_port
 from support.waiting import until
 
+pytestmark = pytest.mark.walkthrough
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -34,13 +36,13 @@ PAGES = [
 def test_three_agents_archive_this_repository_though_one_is_killed(terminal):
     terminal.start("runyard", "up").said("Serving")
     script, saved = ROOT / "examples/archive/main.py", terminal.folder / "saved"
-    output = terminal.run(sys.executable, script, ROOT, saved)
+    output = terminal.run(sys.executable, script, source := ROOT / "shared", saved)
 
     assert "Killing archiver-2" in output
     assert int(re.search(r"All (\d+) archives match", output)[1]) > 100
-    assert (saved / "README.md.tar.gz").exists()
+    assert (saved / "runyard/client.py.tar.gz").exists()
     terminal.run(
-        "sh", "-c", 'cd "$0" && sha256sum --quiet --check "$1"', ROOT, saved / "SHA256SUMS"
+        "sh", "-c", 'cd "$0" && sha256sum --quiet --check "$1"', source, saved / "SHA256SUMS"
     )
 
 

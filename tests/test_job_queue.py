@@ -162,7 +162,7 @@ def test_no_token_is_stranded_by_producers_workers_and_cancels_at_once(site, yar
 
 def test_an_old_snapshot_does_not_make_claims_read_more(site, yard):
     def entries_read():
-        site.sql("SELECT pg_stat_force_next_flush()")
+        site.stores.postgres.fetch("SELECT pg_stat_force_next_flush()")
         return site.sql("SELECT pg_stat_get_tuples_returned('job_ready'::regclass)")[0][0]
 
     with site.client().stores.postgres.transaction("REPEATABLE READ", patient=True) as old:

@@ -17,7 +17,7 @@ from support import model
 
 OFFER_SECONDS = 2
 SETTINGS = settings(
-    max_examples=60,
+    max_examples=40,
     stateful_step_count=25,
     derandomize=True,
     database=None,

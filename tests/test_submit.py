@@ -169,7 +169,7 @@ def test_sixteen_open_transactions_do_not_wait_for_each_other(site, yard, engine
 
 def test_a_lost_reply_does_not_submit_twice(site, yard, machine):
     with Proxy(site.settings.database_url) as proxy:
-        proxy.lose_reply_to(re.compile(b"submit_runs"))
+        proxy.lose_reply_to(re.compile(b"simulate"))
         run = site.client(database_url=proxy.url).runs.submit("simulate", target="g")
     assert proxy.replies_lost == 1
     assert yard.runs.list() == [run]

@@ -1,6 +1,6 @@
 """Row ids: version 7 UUIDs, which sort by time and so keep the primary key's index compact."""
 
-import secrets
+import os
 import time
 from typing import Any
 
@@ -10,8 +10,8 @@ def new_ids(count: int) -> list[str]:
     milliseconds, nanoseconds = divmod(time.time_ns(), 1_000_000)
     stamp = f"{milliseconds:012x}"
     fraction = nanoseconds * 4096 // 1_000_000
-    prefix = f"{stamp[:8]}-{stamp[8:]}-7{fraction:03x}-{0x8000 | secrets.randbits(14):04x}-"
-    first = secrets.randbelow(2**48 - count)
+    chance, first = divmod(int.from_bytes(os.urandom(8)), 2**48 - count)
+    prefix = f"{stamp[:8]}-{stamp[8:]}-7{fraction:03x}-{0x8000 | chance & 0x3FFF:04x}-"
     return [f"{prefix}{serial:012x}" for serial in range(first, first + count)]
 
 

@@ -20,7 +20,17 @@ def chosen_stack(folder):
     urls = [os.environ.get(f"RUNYARD_TEST_{store}_URL") for store in ("DATABASE", "REDIS")]
     if any(urls) and not all(urls):
         pytest.exit("Set both RUNYARD_TEST_DATABASE_URL and RUNYARD_TEST_REDIS_URL, or neither.")
-    return _given(*urls) if all(urls) else running_stack(folder)
+    return _given(*urls) if all(urls) else _throwaway(folder)
+
+
+@contextmanager
+def _throwaway(folder):
+    """Each test creates a schema, and no test cuts the power."""
+    with running_stack(folder) as stack:
+        with psycopg.connect(stack.urls.database_url, autocommit=True) as server:
+            server.execute("ALTER SYSTEM SET fsync = off")
+            server.execute("SELECT pg_reload_conf()")
+        yield stack
 
 
 @contextmanager

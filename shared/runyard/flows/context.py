@@ -124,6 +124,10 @@ def serve_app(app: "App") -> None:
 
 @cache
 def process_client() -> "Client":
+    """Its caller holds a slot, so it gives up on a silent connection sooner than others do."""
     from runyard.client import Client
+    from runyard.stores.patience import Patience
 
-    return Client(app=_served[0] if _served else None)
+    yard = Client(app=_served[0] if _served else None)
+    yard.stores.patience = Patience(max(5.0, yard.settings.lease_seconds))
+    return yard

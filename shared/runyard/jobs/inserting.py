@@ -6,6 +6,7 @@ import orjson
 from pydantic import TypeAdapter
 from sqlalchemy import Connection
 
+from runyard.garbage import uncollected
 from runyard.jobs.models import Job
 from runyard.jobs.requests import Row
 from runyard.stores.postgres import Postgres
@@ -19,5 +20,6 @@ def insert_jobs(
     """The rows must have their ids. Also returns the lowest sequence that is ready."""
     arguments: dict[str, Any] = {"jobs": orjson.dumps(rows).decode(), "count": len(rows)}
     [(text,)] = postgres.call("enqueue_jobs", within, owner=owner, **arguments, promote=not within)
-    reply = orjson.loads(text)
-    return _jobs_of(reply["jobs"]), reply["woken"]
+    with uncollected():
+        reply = orjson.loads(text)
+        return _jobs_of(reply.pop("jobs")), reply["woken"]

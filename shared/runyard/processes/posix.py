@@ -4,11 +4,10 @@ import ctypes
 import os
 import select
 import signal
-import socket
+import stat
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
 _PR_SET_CHILD_SUBREAPER = 36
@@ -87,12 +86,14 @@ def try_lock(fd: int) -> bool:
     return True
 
 
-def is_mine(path: Path) -> bool:
+def is_mine(path: os.PathLike[str]) -> bool:
     """Whether this user made it, and not another who shares its folder."""
-    return not path.is_symlink() and path.stat().st_uid == os.getuid()
+    return not stat.S_ISLNK((found := os.lstat(path)).st_mode) and found.st_uid == os.getuid()
 
 
 def hang_up(fd: int) -> None:
     """Wake whichever thread is waiting on this socket, and leave the closing to it."""
+    import socket
+
     with socket.socket(fileno=os.dup(fd)) as duplicate:
         duplicate.shutdown(socket.SHUT_RDWR)

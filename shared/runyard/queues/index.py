@@ -1,8 +1,8 @@
 """One group's keys in Redis: a thin wrapper over the scripts in `lua/`."""
 
-import random
+import os
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -20,8 +20,7 @@ Entry = tuple[str, str, str | bool, str, str]
 Reply = dict[str, Any]
 
 _SCRIPTS = {path.stem: path for path in (Path(__file__).parent / "lua").glob("*.lua")}
-# Not the module's shared generator, which a user's program may seed.
-_seeds = random.SystemRandom()
+_quoted = lru_cache(maxsize=4096)(partial(quote, safe=""))
 
 
 class Stale(Unavailable):
@@ -55,7 +54,7 @@ class Index:
         self._stores = stores
         self._group = group
         self._channels = wake_channel(stores.settings.namespace)
-        self.prefix = f"{stores.settings.namespace}:{{{quote(group, safe='')}}}:"
+        self.prefix = f"{stores.settings.namespace}:{{{_quoted(group)}}}:"
 
     def run(self, script: str, **request: Any) -> Reply:
         stores = self._stores
@@ -66,7 +65,7 @@ class Index:
                 stores.installation,
                 self._channels,
                 orjson.dumps(request),
-                str(_seeds.getrandbits(31)),
+                os.urandom(3).hex(),
             )
         )
         if "stale" in reply:

@@ -92,7 +92,8 @@ class Queue:
         ahead = False
         for start in range(0, len(ordered) or 1, PAGE):
             page, last = ordered[start : start + PAGE], start + PAGE >= len(ordered)
-            reply = self.index.run("put_runs", runs=page, outbox=outbox, last=last)
+            columns = [*zip(*page, strict=True)] or [()]
+            reply = self.index.run("put_runs", runs=columns, outbox=outbox, last=last)
             ahead = ahead or reply["ahead"]
         return reply | {"ahead": ahead}
 

@@ -13,6 +13,7 @@ from runyard.caller import Caller
 from runyard.errors import NotFound
 from runyard.fleet.changes import require_group
 from runyard.forecasts.forecast import Forecast, starts
+from runyard.garbage import uncollected
 from runyard.jobs.api import Jobs
 from runyard.jobs.models import Job
 from runyard.queues.entries import among
@@ -78,8 +79,14 @@ class Runs:
         self, runs: Iterable[Mapping[str, Any]], *, transaction: Transaction | None = None
     ) -> list[Run]:
         """Queue runs in this order, all or none. Each is a dict of the arguments of `submit`."""
-        requests = checked_rows("runs", runs, checked_request)
-        return submit(self._stores, self._caller, requests, transaction, bulk=True)
+        with uncollected():
+            return submit(
+                self._stores,
+                self._caller,
+                checked_rows("runs", runs, checked_request),
+                transaction,
+                bulk=True,
+            )
 
     def get(self, id: RunRef) -> Run:
         return reading.get(self._stores.postgres, self._visible, id_of(id))

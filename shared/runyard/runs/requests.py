@@ -13,6 +13,9 @@ from runyard.values import Name, Names, Seconds, account_of, to_json_object, val
 
 Request = dict[str, Any]
 
+# A request may leave these out, which spares Postgres reading them.
+DEFAULTS: Request = {"mode": "unattended", "priority": "normal"}
+
 
 @with_config(ConfigDict(extra="forbid", use_enum_values=True))
 class _Arguments(TypedDict):
@@ -35,9 +38,8 @@ _validate = TypeAdapter(_Arguments).validator.validate_python
 def checked_request(arguments: Mapping[str, Any]) -> Request:
     """A row for `submit_runs`."""
     request: Request = validated(_validate, arguments)
-    request.setdefault("priority", "normal")
     request["account"] = account_of(request.get("run_as"))
-    if request.setdefault("mode", "unattended") == "attended" and not request["account"]:
+    if request.get("mode") == "attended" and not request["account"]:
         raise InvalidInput("run_as: an attended run needs the user whose session it is to use")
     if "requires" in request:
         request["requires"] = sorted(request["requires"])

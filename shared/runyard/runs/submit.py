@@ -1,6 +1,7 @@
 """Submits runs: one statement in Postgres, and then their places in Redis."""
 
 from collections import defaultdict
+from datetime import datetime
 from operator import itemgetter
 from typing import Any
 
@@ -18,13 +19,14 @@ from runyard.queues.index import Entry, kind_of
 from runyard.queues.outbox import RELAY_AFTER_SECONDS
 from runyard.queues.queue import Queue
 from runyard.runs.models import Run
-from runyard.runs.requests import Request
+from runyard.runs.requests import DEFAULTS, Request
 from runyard.stores import tables
 from runyard.stores.connect import Stores
 from runyard.stores.enlisting import Transaction, enlisted, insisting
-from runyard.stores.postgres import Postgres, Refused
+from runyard.stores.postgres import Refused
 
 _runs_of = TypeAdapter(list[Run]).validator.validate_python
+_DRAFT = DEFAULTS | {"owner": "", "enqueued_on": datetime.min}
 
 
 def submit(
@@ -42,27 +44,39 @@ def submit(
         for request in requests:
             request["parent_id"], request["depth"] = caller.parent_id, caller.depth
     owner, transaction = caller.user, caller.joining(transaction)
-    encoded = orjson.dumps(requests)
-    arguments = {
-        "owner": owner,
-        "runs": encoded.decode(),
-        "count": len(requests),
-        "checks": _checks(requests),
-    }
+    checks, encoded = _checks(requests), orjson.dumps(requests)
+    runs: list[Run] = []
+
+    def draft() -> None:
+        if not runs:
+            runs.extend(_runs_of([_DRAFT | row for row in orjson.loads(encoded)]))
+
+    def insert(within: Connection | None) -> Any:
+        [(reply,)] = stores.postgres.call(
+            "submit_runs",
+            within,
+            draft,
+            owner=owner,
+            runs=encoded.decode(),
+            count=len(requests),
+            checks=checks,
+            relay_after=0.0 if within else RELAY_AFTER_SECONDS,
+        )
+        return orjson.loads(reply)
+
     try:
         if transaction is None:
-            reply = insisting(
-                lambda: _insert(stores.postgres, None, arguments, RELAY_AFTER_SECONDS), requests
-            )
+            reply = insisting(lambda: insert(None), requests)
             _enqueue(stores, requests, reply)
         else:
             with enlisted(stores.postgres, transaction) as connection:
-                reply = _insert(stores.postgres, connection, arguments, 0.0)
+                reply = insert(connection)
     except Refused as refused:
         code, index = refused.args[0], int(refused.args[1])
         error = _worded(stores, caller, code, requests[index])
         raise type(error)(f"runs[{index}]: {error}" if bulk else str(error)) from None
-    return _as_runs(orjson.loads(encoded), owner, reply)
+    draft()
+    return _completed(runs, owner, reply)
 
 
 def _checks(requests: list[Request]) -> str:
@@ -73,13 +87,6 @@ def _checks(requests: list[Request]) -> str:
         firsts.setdefault((request["target"], flow), index)
     checks = [{"target": target, "flow": flow, "index": i} for (target, flow), i in firsts.items()]
     return orjson.dumps(checks).decode()
-
-
-def _insert(
-    postgres: Postgres, within: Connection | None, arguments: dict[str, Any], delay: float
-) -> Any:
-    [(reply,)] = postgres.call("submit_runs", within, **arguments, relay_after=delay)
-    return orjson.loads(reply)
 
 
 def _worded(stores: Stores, caller: Caller, code: str, request: Request) -> RunyardError:
@@ -106,20 +113,18 @@ def require_flow(stores: Stores, caller: Caller, flow: str, target: str) -> None
 
 def _enqueue(stores: Stores, requests: list[Request], reply: Any) -> None:
     by_target: dict[str, list[Entry]] = defaultdict(list)
-    new = (pair for pair in zip(reply["places"], requests, strict=True) if pair[0] is not None)
-    for place, request in sorted(new, key=itemgetter(0)):
-        kind = kind_of(request["mode"], request["flow"], request.get("requires", ()))
-        entry = (request["id"], "1", str(place), kind, request["account"])
-        by_target[request["target"]].append(entry)
+    new = [pair for pair in zip(reply["places"], requests, strict=True) if pair[0] is not None]
+    for place, it in sorted(new, key=itemgetter(0)):
+        kind = kind_of(it.get("mode", "unattended"), it["flow"], it.get("requires", ()))
+        by_target[it["target"]].append((it["id"], "1", str(place), kind, it["account"]))
     for target, entries in by_target.items():
         stores.redis.attempt(Queue(stores, target).put, entries, reply["outbox"][target])
 
 
-def _as_runs(rows: list[Request], owner: str, reply: Any) -> list[Run]:
-    enqueued_on = reply["enqueued_on"]
-    for row in rows:
-        row["owner"], row["enqueued_on"] = owner, enqueued_on
+def _completed(drafts: list[Run], owner: str, reply: Any) -> list[Run]:
+    known = {"owner": owner, "enqueued_on": datetime.fromisoformat(reply["enqueued_on"])}
+    for run in drafts:
+        run.__dict__.update(known)
     for index, stored in (reply["stored"] or {}).items():
-        rows[int(index)] = stored | {"moved_to_top": stored["moved"] is not None}
-    runs: list[Run] = _runs_of(rows)
-    return runs
+        drafts[int(index)] = Run(**stored, moved_to_top=stored["moved"] is not None)
+    return drafts

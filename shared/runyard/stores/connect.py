@@ -3,13 +3,13 @@
 import os
 import threading
 from dataclasses import dataclass
-from typing import Any
 
 from sqlalchemy import Connection, column, select, table
 
 from runyard.errors import Unavailable
 from runyard.settings import Settings
 from runyard.stores import tables
+from runyard.stores.patience import Patience
 from runyard.stores.postgres import Postgres
 from runyard.stores.redis import Redis
 
@@ -24,9 +24,9 @@ class _Opened:
 
 
 class Stores:
-    def __init__(self, settings: Settings, **postgres_options: Any) -> None:
+    def __init__(self, settings: Settings, patience: Patience | None = None) -> None:
         self.settings = settings
-        self._postgres_options = postgres_options
+        self.patience = patience
         # By process id: a forked child must touch neither its parent's connections nor its locks.
         self._opened: dict[int, _Opened] = {}
         self._locks: dict[int, threading.Lock] = {}
@@ -66,7 +66,7 @@ class Stores:
             if pid not in self._opened:
                 urls = self.settings.urls()
                 namespace = self.settings.namespace
-                postgres = Postgres(urls.database_url, namespace, **self._postgres_options)
+                postgres = Postgres(urls.database_url, namespace, self.patience)
                 try:
                     installation = _installation(postgres)
                 except Unavailable:

@@ -23,7 +23,7 @@ from sqlalchemy import (
 
 from runyard.errors import Unavailable
 from runyard.settings import address_of
-from runyard.stores.line import Line, has_hung_up
+from runyard.stores.line import Line, Meanwhile, has_hung_up
 from runyard.stores.patience import ImpatientConnection, Patience
 
 _CONNECT_DEFAULTS = {"connect_timeout": "5", "application_name": "runyard"}
@@ -36,7 +36,7 @@ class Refused(Exception):
 
 
 class Postgres:
-    """Every statement names the schema and keeps no session state, as PgBouncer needs."""
+    """Every statement names the schema and needs no session state, so PgBouncer works."""
 
     def __init__(self, url: str, namespace: str, patience: Patience | None = None) -> None:
         self.namespace = namespace
@@ -97,24 +97,31 @@ class Postgres:
         with self.connect() as connection:
             connection.execute(statement)
 
-    def call(self, function: str, within: Connection | None = None, **arguments: Any) -> Rows:
+    def call(
+        self,
+        function: str,
+        within: Connection | None = None,
+        meanwhile: Meanwhile = None,
+        /,
+        **arguments: Any,
+    ) -> Rows:
         """Call one of the functions in `sql/`. By itself, this is the hot path's way in."""
         if within is not None:
             named = _call(self.namespace, function, *arguments, style=":{name}")
             return within.execute(text(named), arguments).all()
         numbered = _call(self.namespace, function, *arguments, style="${number}")
-        return self.fetch(numbered, *arguments.values())
+        return self.fetch(numbered, *arguments.values(), meanwhile=meanwhile)
 
     def spelled(self, statement: ClauseElement) -> str:
         """For `fetch`, which spares a statement that is made all the time SQLAlchemy's work."""
         options: dict[str, Any] = {"compile_kwargs": {"literal_binds": True}, **self.in_namespace}
         return str(statement.compile(self.engine, render_schema_translate=True, **options))
 
-    def fetch(self, statement: str, *arguments: Any) -> Rows:
+    def fetch(self, statement: str, *arguments: Any, meanwhile: Meanwhile = None) -> Rows:
         with self.translating():
             line = self._spare_line() or Line(self.engine.raw_connection())
             try:
-                return line.fetch(statement, arguments)
+                return line.fetch(statement, arguments, meanwhile)
             except BaseException as error:
                 if not _sqlstate(error).startswith("RY"):
                     line.pooled.invalidate()

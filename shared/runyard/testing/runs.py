@@ -8,7 +8,7 @@ import orjson
 
 from runyard.flows.flow import Flow
 from runyard.runs.models import Run
-from runyard.runs.requests import Request
+from runyard.runs.requests import DEFAULTS, Request
 from runyard.slots.attempt import TIMED_OUT, Attempt, Result, failure
 from runyard.stores.tables import SYSTEM_USER
 from runyard.testing.results import RunResult
@@ -22,7 +22,7 @@ class MemoryRun:
         self._host = MemoryHost(world.vault)
         self._inputs = orjson.dumps(request["inputs"]).decode()
         stored = {"id": uuid4(), "owner": SYSTEM_USER, "enqueued_on": world.now}
-        self.row = Run.model_validate(orjson.loads(orjson.dumps(request)) | stored)
+        self.row = Run.model_validate(DEFAULTS | orjson.loads(orjson.dumps(request)) | stored)
 
     def work_as_child(self) -> None:
         flow = self._world.flow(self.row.flow)

@@ -1,6 +1,7 @@
 -- Brings runs into line with Postgres. An update is ignored unless its version is the newest.
 --
--- Request: runs    [[id, version, place or false if it is not to be queued, kind, account], ...]
+-- Request: runs    five lists: ids, versions, places (false for a run that is not to be queued),
+--                  kinds and accounts
 --          outbox  the outbox row that the runs belong to, if any; `last` if they complete it
 -- Reply:   ahead (whether Redis has seen a later version of one)
 --include group
@@ -38,23 +39,32 @@ local function remove(id, version, kind, account)
   end
 end
 
-local runs, ids = request.runs, {}
-if request.outbox and call('ZSCORE', prefix .. 'delivered', request.outbox) then runs = {} end
-for i, run in ipairs(runs) do ids[i] = run[1] end
+local function append(list, first, second)
+  local length = #list
+  list[length + 1], list[length + 2] = first, second
+end
+
+local ids, versions, places, kind_names, accounts = unpack(request.runs)
+if request.outbox and call('ZSCORE', prefix .. 'delivered', request.outbox) then ids = {} end
 local seen = #ids > 0 and call('HMGET', prefix .. 'versions', unpack(ids))
 
-local versions, places, lanes, gone, ahead = {}, {}, {}, {}, false
-for i, run in ipairs(runs) do
-  local id, version, place, account = run[1], run[2], run[3], run[5]
+-- The arguments of the writes, gathered so that each key is written once.
+local newer, queued, lanes, heads, gone, ahead = {}, {}, {}, {}, {}, false
+for i, id in ipairs(ids) do
+  local version, place, account = versions[i], places[i], accounts[i]
   if not seen[i] or tonumber(seen[i]) < tonumber(version) then
-    local kind, ticket = kind_named(run[4]), id .. ':' .. version
+    local kind, ticket = kind_named(kind_names[i]), id .. ':' .. version
     if seen[i] then remove(id, seen[i], kind, account) end
-    versions[#versions + 1], versions[#versions + 2] = id, version
+    append(newer, id, version)
     if place then
-      places[#places + 1], places[#places + 2] = place, id
+      append(queued, place, id)
       local key = kind.lanes .. account
-      local lane = lanes[key] or {kind = kind, account = account, first = place}
-      lanes[key], lane[#lane + 1], lane[#lane + 2] = lane, place, ticket
+      if lanes[key] then
+        append(lanes[key], place, ticket)
+      else -- The runs come in order, so a lane's first is its best.
+        lanes[key], heads[kind] = {place, ticket}, heads[kind] or {}
+        append(heads[kind], place, account)
+      end
     else
       gone[#gone + 1] = ticket
     end
@@ -63,13 +73,12 @@ for i, run in ipairs(runs) do
   end
 end
 
-call_with('HSET', 'versions', versions)
-call_with('ZADD', 'queue', places)
-for key, lane in pairs(lanes) do
-  call('ZADD', key, unpack(lane))
-  -- The runs come in order, so a lane's first is its best.
-  call('ZADD', lane.kind.heads, 'LT', lane.first, lane.account)
-  touched_kinds[lane.kind.name] = lane.kind
+call_with('HSET', 'versions', newer)
+call_with('ZADD', 'queue', queued)
+for key, lane in pairs(lanes) do call('ZADD', key, unpack(lane)) end
+for kind, firsts in pairs(heads) do
+  call('ZADD', kind.heads, 'LT', unpack(firsts))
+  touched_kinds[kind.name] = kind
 end
 bury(gone)
 if request.outbox and request.last then

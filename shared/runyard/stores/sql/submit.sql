@@ -5,13 +5,14 @@
 -- or its key; `stored` has those runs. A refusal is raised as RY001 (no such target), RY002 (no
 -- such flow) or RY003 (a key with other inputs), with the run's index as the message.
 CREATE OR REPLACE FUNCTION submit_runs(
-    _owner text, _runs json, _count int, _checks json, _relay_after float8)
+    _owner text, _runs json, _count int, _checks jsonb, _relay_after float8)
 RETURNS text LANGUAGE plpgsql
 SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
 SET enable_hashagg = off SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
-    wanted record;
+    wanted jsonb;
+    registered boolean;
     enqueued timestamptz := clock_timestamp();
     ids uuid[];
     places bigint[];
@@ -20,26 +21,26 @@ DECLARE
     conflict bigint;
     found_again bigint;
 BEGIN
-    FOR wanted IN
-        SELECT * FROM json_to_recordset(_checks) AS c(index int, target text, flow text)
-    LOOP
+    FOR n IN 0 .. jsonb_array_length(_checks) - 1 LOOP
+        wanted := _checks -> n;
         -- The shared lock keeps the group from being deleted, and does not block other producers.
-        PERFORM FROM machine_group WHERE name = wanted.target FOR KEY SHARE;
+        SELECT (SELECT true FROM flow WHERE flow.name = wanted ->> 'flow') INTO registered
+        FROM machine_group WHERE name = wanted ->> 'target' FOR KEY SHARE;
         IF NOT FOUND THEN
-            RAISE SQLSTATE 'RY001' USING MESSAGE = wanted.index;
-        END IF;
-        IF wanted.flow IS NOT NULL AND NOT EXISTS (SELECT FROM flow WHERE name = wanted.flow)
-            AND EXISTS (SELECT FROM machine WHERE group_name = wanted.target)
-        THEN
-            RAISE SQLSTATE 'RY002' USING MESSAGE = wanted.index;
+            RAISE SQLSTATE 'RY001' USING MESSAGE = wanted -> 'index';
+        ELSIF registered IS NULL AND wanted ->> 'flow' IS NOT NULL THEN
+            IF EXISTS (SELECT FROM machine WHERE group_name = wanted ->> 'target') THEN
+                RAISE SQLSTATE 'RY002' USING MESSAGE = wanted -> 'index';
+            END IF;
         END IF;
     END LOOP;
 
     WITH inserted AS (
         INSERT INTO run (id, flow, target, mode, priority, run_as, account, requires, timeout, key,
                          batch, parent_id, inputs, asked_timeout, depth, owner, enqueued_on, waiting_since)
-        SELECT id, flow, target, mode, priority, run_as, account, coalesce(requires, '{}'), timeout,
-               key, batch, parent_id, inputs, timeout, depth, _owner, enqueued, enqueued
+        SELECT id, flow, target, coalesce(mode, 'unattended'), coalesce(priority, 'normal'), run_as,
+               account, coalesce(requires, '{}'), timeout, key, batch, parent_id, inputs, timeout,
+               depth, _owner, enqueued, enqueued
         FROM json_to_recordset(_runs) AS given(
             id uuid, flow text, target text, mode text, priority text, run_as text, account text,
             requires text[], timeout float8, key text, batch text, parent_id uuid, inputs json,

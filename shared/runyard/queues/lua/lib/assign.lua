@@ -7,7 +7,7 @@ local MOST_DECISIONS = 1000
 local OFFER_SECONDS = 2
 local LONG_OFFLINE_SECONDS = 12 * 3600
 
-math.randomseed(tonumber(ARGV[4]))
+math.randomseed(tonumber(ARGV[4], 16))
 
 -- Picks uniformly among the candidates in `pool`, and drops the machines that have filled up.
 local function pick(pool, kind, account)
