@@ -43,6 +43,9 @@ def start_beat(app: Celery, threads: Threads, postgres: Postgres, timers: Schedu
         def install_default_entries(self, data: Any) -> None:
             pass
 
+        def adjust(self, n: float, drift: float = 0) -> float:
+            return n  # Beat would wake 10 ms early, and spin until the time has come.
+
         def apply_entry(self, entry: Any, producer: Any = None) -> None:
             triggers[entry.task]()
 

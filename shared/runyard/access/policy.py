@@ -17,6 +17,7 @@ from sqlalchemy import (
     false,
     func,
     insert,
+    or_,
     select,
     true,
     type_coerce,
@@ -175,8 +176,10 @@ def _visible(grants: Grants, table: FromClause) -> Condition:
     groups = grants.groups | {target for target, _ in grants.connections.values()}
     match name:
         case "run":
-            shared = _among(row.flow, grants.flows) | _among(row.target, grants.managed_groups)
-            return (row.owner == grants.name) | shared
+            # Each state has an index of its own, since one for all would slow every start and end.
+            states = (row.state == "queued", row.state == "running", row.completed_on.is_not(None))
+            shared = (_among(row.flow, grants.flows), _among(row.target, grants.managed_groups))
+            return or_(row.owner == grants.name, *(it & state for it in shared for state in states))
         case "machine_group":
             return _among(row.name, groups)
         case "machine":

@@ -4,6 +4,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from typing import Any
 
 from celery import Celery
@@ -17,7 +18,10 @@ from runyard.slots.attempt import Attempt
 HEARTBEAT_SECONDS = 2.0
 # Flower asks again every few seconds, so a request that is not repeated means that it has gone.
 _WATCH_SECONDS = 60.0
-_BACKLOG = 10_000
+# The starts and ends that are kept while Flower watches, and for when it comes.
+_BACKLOG, _LATEST = 10_000, 200
+# Flower could not keep up with more, and would take the cores from the work.
+_MOST_AT_ONCE = 250
 
 
 class Events:
@@ -25,18 +29,26 @@ class Events:
         self._app = app
         self._hostname = hostname
         self._dispatcher: Any = None
-        self._changed: deque[Attempt] = deque(maxlen=_BACKLOG)
+        self._changed: deque[Attempt] = deque(maxlen=_LATEST)
+        # Those that Flower shows as started. Their ends are told, however much else is dropped.
+        self._shown: list[Attempt] = []
         self._watched_until = 0.0
         self._next_heartbeat = 0.0
         self._ending, self._ended = False, threading.Event()
-        self.note = self._changed.extend
+
+    def note(self, attempts: list[Attempt]) -> None:
+        self._changed.extend(attempts)
 
     def watch(self, on: bool) -> None:
         self._watched_until = time.monotonic() + _WATCH_SECONDS * on
 
     def send(self, active: int, processed: int) -> None:
         now, ending = time.monotonic(), self._ending
-        events = list(self._task_events()) if now < self._watched_until else []
+        watched = now < self._watched_until
+        if (room := _BACKLOG if watched else _LATEST) != self._changed.maxlen:
+            earlier, self._changed = self._changed, deque(maxlen=room)
+            self._changed.extendleft(list(earlier)[::-1][:room])
+        events = list(self._task_events()) if watched else []
         if now >= self._next_heartbeat:
             self._next_heartbeat = now + HEARTBEAT_SECONDS
             load = {"active": active, "processed": processed, "loadavg": load_average()}
@@ -78,18 +90,24 @@ class Events:
 
     def _task_events(self) -> Iterator[tuple[str, dict[str, Any]]]:
         to_clock = time.time() - time.monotonic()
-        for _ in range(len(self._changed)):
-            attempt = self._changed.popleft()
+        shown, self._shown = self._shown, []
+        for attempt in chain(shown, islice(self._unreported(), _MOST_AT_ONCE)):
             if not attempt.reported:
                 attempt.reported = True
                 start = {"uuid": attempt.id, "timestamp": attempt.started_at + to_clock}
                 about = {"name": attempt.name, "args": "()", "kwargs": "{}"}
                 yield "task-received", start | about | {"retries": attempt.number - 1}
                 yield "task-started", start
-            if attempt.result and attempt.ended_at:
+            if attempt.recorded:
                 kind, fields = _ending(attempt)
                 yield kind, fields | {"uuid": attempt.id, "timestamp": attempt.ended_at + to_clock}
-                attempt.ended_at = 0
+            else:
+                self._shown.append(attempt)
+
+    def _unreported(self) -> Iterator[Attempt]:
+        while self._changed:
+            if not (attempt := self._changed.popleft()).reported:
+                yield attempt
 
 
 def _ending(attempt: Attempt) -> tuple[str, dict[str, Any]]:

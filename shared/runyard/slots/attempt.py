@@ -42,7 +42,7 @@ class Attempt:
     stop_reason: str | None = None
     kill_at = 0.0
     handle: Stoppable | None = None
-    reported = False
+    reported = recorded = False
     folder: Path | None = None
     progress: dict[str, Any] | None = None
     saved_progress: dict[str, Any] | None = None
@@ -107,7 +107,7 @@ class Attempt:
 
     def lighten(self) -> None:
         """Drop what has been recorded, since monitoring keeps the attempt for a while."""
-        self.log = None
+        self.log, self.recorded = None, True
         if self.result and (self.result.output or self.result.message):
             self.result = Result(self.result.outcome, code=self.result.code)
 

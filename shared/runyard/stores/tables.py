@@ -223,10 +223,10 @@ run = Table(
     partial("run_key", "owner", "flow", "key", where="key IS NOT NULL", unique=True),
     partial("run_batch", "batch", where="batch IS NOT NULL"),
     partial("run_children", "parent_id", where="parent_id IS NOT NULL"),
-    partial("run_ended", "completed_on", where="completed_on IS NOT NULL"),
+    partial("run_ended", "completed_on", "flow", "target", where="completed_on IS NOT NULL"),
     # For what a restricted user may see.
     partial("run_owner", "owner", where=f"owner <> '{SYSTEM_USER}'"),
-    Index("run_flow", "flow"),
+    partial("run_flow", "flow", where="state = 'queued'"),
 )
 
 # History that the run's own columns do not already tell.

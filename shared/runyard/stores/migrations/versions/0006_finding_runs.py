@@ -8,6 +8,8 @@ only_adds = True
 
 
 def upgrade() -> None:
-    op.execute("CREATE INDEX run_ended ON run (completed_on) WHERE completed_on IS NOT NULL")
+    op.execute(
+        "CREATE INDEX run_ended ON run (completed_on, flow, target) WHERE completed_on IS NOT NULL"
+    )
     op.execute("CREATE INDEX run_owner ON run (owner) WHERE owner <> 'system'")
-    op.execute("CREATE INDEX run_flow ON run (flow)")
+    op.execute("CREATE INDEX run_flow ON run (flow) WHERE state = 'queued'")
