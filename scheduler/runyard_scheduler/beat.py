@@ -22,10 +22,10 @@ def start_beat(app: Celery, threads: Threads, postgres: Postgres, timers: Schedu
         for timer, when in timers.items()
         if isinstance(when, Select)
     }
-    all_at_once = postgres.spelled(select(*queries.values()))
+    all_at_once = select(*queries.values())
 
     def look_for_work() -> None:
-        for trigger, due in zip(queries, postgres.fetch(all_at_once)[0], strict=True):
+        for trigger, due in zip(queries, postgres.poll(all_at_once)[0], strict=True):
             if due:
                 trigger()
 

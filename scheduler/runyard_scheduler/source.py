@@ -47,6 +47,9 @@ class JobSource:
             for name, it in handlers.items()
         }
         self._capped = any(it.concurrency for it in handlers.values())
+        self._canceling = select(cast(job.c.id, Text), job.c.attempt).where(
+            job.c.status_code == StatusCode.CANCELING.value, job.c.worker_id == lease.worker_id
+        )
         # Every attempt from its start until Postgres has its end.
         self._held: set[Attempt] = set()
         self._ends: list[Attempt] = []
@@ -78,12 +81,8 @@ class JobSource:
         self._draining = True
 
     def keep_alive(self) -> dict[tuple[str, int], str]:
-        canceling = select(cast(job.c.id, Text), job.c.attempt).where(
-            job.c.status_code == StatusCode.CANCELING, job.c.worker_id == self._lease.worker_id
-        )
-        with self._stores.postgres.connect() as connection:
-            if self._lease.renew(connection):
-                return dict.fromkeys(connection.execute(canceling), CANCELED)
+        if self._lease.renew(self._stores.postgres):
+            return dict.fromkeys(self._stores.postgres.poll(self._canceling), CANCELED)
         self._generation = None
         return {(attempt.id, attempt.number): RELEASED for attempt in list(self._held)}
 

@@ -2,9 +2,8 @@
 
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any
 
-from sqlalchemy import ColumnElement, Update, case, func, select, update
+from sqlalchemy import ColumnElement, Update, case, func, literal_column, select, update
 
 from runyard.fleet import membership
 from runyard.queues import outbox
@@ -17,6 +16,21 @@ from runyard.stores.connect import Stores
 from runyard.stores.tables import group, installation, run, worker
 from runyard_scheduler.beat import Schedule
 
+# A lease only counts while Postgres was there for its holder to renew it.
+_WATCH = installation.c
+_BROKEN = (_WATCH.watched_on < func.now() - literal_column("$1")) | (
+    func.pg_postmaster_start_time() > _WATCH.watched_since
+)
+_WATCHING = update(installation).values(
+    watched_since=case((_BROKEN, func.now()), else_=_WATCH.watched_since), watched_on=func.now()
+)
+_UNBROKEN = select(_WATCH.watched_on - _WATCH.watched_since).scalar_subquery()
+_EXPIRED = (
+    worker.c.lease_until < select(_WATCH.watched_on).scalar_subquery(),
+    worker.c.lease_until - worker.c.renewed_on < _UNBROKEN,
+)
+_LOST_WORKERS = select(worker.c.id, worker.c.host).where(*_EXPIRED)
+_GROUPS = select(group.c.name, group.c.version)
 _DELAY_IS_OVER = run.c.retry_at <= func.now()
 _OLDEST_WAIT = select(func.min(run.c.waiting_since)).where(run.c.target == group.c.name, QUEUED)
 _OVERDUE_GROUPS = select(group.c.name, group.c.queue_timeout).where(
@@ -44,23 +58,12 @@ class Timers:
         }
 
     def settle_lost_workers(self) -> None:
-        # A lease only counts while Postgres was there for its holder to renew it.
-        now, watch = func.now(), installation.c
-        gap = timedelta(seconds=self._stores.settings.lease_seconds / 2)
-        broken = (watch.watched_on < now - gap) | (
-            func.pg_postmaster_start_time() > watch.watched_since
-        )
-        since = case((broken, now), else_=watch.watched_since)
-        watching = update(installation).values(watched_since=since, watched_on=now)
-        [(unbroken,)] = self._stores.postgres.rows(watching.returning(now - watch.watched_since))
-        expired = (
-            worker.c.lease_until < now,
-            worker.c.lease_until - worker.c.renewed_on < unbroken,
-        )
-        for lost in self._stores.postgres.rows(select(worker).where(*expired)):
+        postgres = self._stores.postgres
+        postgres.poll(_WATCHING, timedelta(seconds=self._stores.settings.lease_seconds / 2))
+        for worker_id, host in postgres.poll(_LOST_WORKERS):
             why = "Its agent died, or went silent for a whole lease. The outcome is unknown."
-            if membership.retire(self._stores, lost.id, why, *expired):
-                logger.warning("Lost a worker on %s.", lost.host)
+            if membership.retire(self._stores, worker_id, why, *_EXPIRED):
+                logger.warning("Lost a worker on %s.", host)
 
     def end_retry_delays(self) -> None:
         requeue = update(run).values(retry_at=None, version=run.c.version + 1)
@@ -80,7 +83,7 @@ class Timers:
             pass
 
     def tick_queues(self) -> None:
-        for name, version in self._groups():
+        for name, version in self._stores.postgres.poll(_GROUPS):
             try:
                 Queue(self._stores, name).tick(version)
             except Stale:
@@ -98,12 +101,9 @@ class Timers:
     def sweep_queues(self) -> None:
         """Compare the stores, a page of each queue a pass, in case anything was missed."""
         earlier, self._swept_to = self._swept_to, {}
-        for name, _ in self._groups():
+        for name, _ in self._stores.postgres.poll(_GROUPS):
             with suppress(Stale):
                 self._swept_to[name] = Queue(self._stores, name).compare_page(earlier.get(name))
-
-    def _groups(self) -> Any:
-        return self._stores.postgres.rows(select(group.c.name, group.c.version))
 
     def _change_runs(self, change: Update, *which: ColumnElement[bool]) -> None:
         some = select(run.c.id).where(*which).limit(PAGE)

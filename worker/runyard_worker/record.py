@@ -20,6 +20,9 @@ class Record:
         self._worker = str(lease.worker_id)
         self._mine = machine.c.worker_id == lease.worker_id
         self._on_my_machines = run.c.machine.in_(select(machine.c.name).where(self._mine))
+        self._stopping = select(run.c.id, run.c.attempt, run.c.stop_reason).where(
+            self._on_my_machines, run.c.stop_reason.is_not(None)
+        )
 
     def take_turn(self, ended: list[Attempt], starts: list[dict[str, Any]]) -> Rows:
         successes, others = [], []
@@ -60,13 +63,10 @@ class Record:
 
     def renew(self) -> dict[tuple[str, int], str] | None:
         """Returns the reasons to stop runs, or None if the lease has been lost."""
-        stopping = select(run.c.id, run.c.attempt, run.c.stop_reason).where(
-            self._on_my_machines, run.c.stop_reason.is_not(None)
-        )
-        with self._stores.postgres.connect() as connection:
-            if not self._lease.renew(connection):
-                return None
-            return {(str(id), number): why for id, number, why in connection.execute(stopping)}
+        postgres = self._stores.postgres
+        if not self._lease.renew(postgres):
+            return None
+        return {(str(id), number): why for id, number, why in postgres.poll(self._stopping)}
 
 
 def _json(rows: list[dict[str, Any]]) -> str | None:

@@ -1,6 +1,5 @@
 """`App`, on which users declare their flows, jobs and steps."""
 
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -159,10 +158,11 @@ class App:
             raise InvalidInput(f"{flow.name}: there is already a flow of this name")
 
 
-def simulate(ctx: Context, seconds: Annotated[float, Field(ge=0)] = 0, fail: bool = False) -> None:
+def simulate(
+    ctx: Context, seconds: Annotated[float, Field(ge=0, le=1e9)] = 0, fail: bool = False
+) -> None:
     """The flow that every agent has, for trials and load tests."""
-    end = time.monotonic() + seconds
-    while (left := end - time.monotonic()) > 0 and not ctx.canceled:
-        time.sleep(min(left, 0.1))
+    if seconds and ctx.wait_for_cancel(seconds):
+        return
     if fail:
         raise RuntimeError("Failing, as asked.")

@@ -1,8 +1,10 @@
 """What a flow knows of its run."""
 
 import logging
-from functools import cache, cached_property
+from contextlib import suppress
+from functools import cache, cached_property, partial
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Annotated, Any
 from uuid import UUID
@@ -56,6 +58,17 @@ class Context:
         """Whether the run is to stop. A flow that has seen this and returns did not succeed."""
         self.saw_stop = self._attempt.stop_reason is not None
         return self.saw_stop
+
+    def wait_for_cancel(self, seconds: float) -> bool:
+        """Sleep, but no longer than until `canceled`, which it returns."""
+        stops: SimpleQueue[None] = SimpleQueue()
+        attempt, wake = self._attempt, partial(stops.put, None)
+        earlier = attempt.handle
+        attempt.watch(SimpleNamespace(terminate=wake, kill=wake))
+        with suppress(Empty):
+            stops.get(timeout=seconds)
+        attempt.handle = earlier
+        return self.canceled
 
     @cached_property
     def client(self) -> "Client":

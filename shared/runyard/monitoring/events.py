@@ -21,7 +21,7 @@ _WATCH_SECONDS = 60.0
 # The starts and ends that are kept while Flower watches, and for when it comes.
 _BACKLOG, _LATEST = 10_000, 200
 # Flower could not keep up with more, and would take the cores from the work.
-_MOST_AT_ONCE = 250
+_MOST_AT_ONCE = 500
 
 
 class Events:

@@ -16,7 +16,7 @@ from runyard.errors import RunyardError
 from runyard.monitoring.events import Events
 from runyard.slots.worker import Worker
 
-_SEND_SECONDS = 0.25
+_SEND_SECONDS = 0.5
 
 
 class Node:

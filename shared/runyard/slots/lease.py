@@ -6,12 +6,13 @@ from datetime import timedelta
 from uuid import uuid4
 
 import psutil
-from sqlalchemy import Connection, Double, bindparam, func, update
+from sqlalchemy import Connection, Double, func, literal_column, true, update
 from sqlalchemy.dialects.postgresql import insert
 
 from runyard.settings import Settings
 from runyard.stores.connect import Stores
 from runyard.stores.patience import Patience
+from runyard.stores.postgres import Postgres
 from runyard.stores.tables import worker
 
 
@@ -24,9 +25,9 @@ class Lease:
         self.deadline = time.monotonic() + seconds
         now = func.clock_timestamp()
         self._term = {"renewed_on": now, "lease_until": now + timedelta(seconds=seconds)}
-        ahead = bindparam("own_clock", type_=Double) - func.date_part("epoch", now)
+        ahead = literal_column("$1", Double) - func.date_part("epoch", now)
         its_row = update(worker).where(worker.c.id == self.worker_id)
-        self._renewal = its_row.values(clock_ahead=ahead, **self._term)
+        self._renewal = its_row.values(clock_ahead=ahead, **self._term).returning(true())
 
     def take(self, connection: Connection) -> None:
         """Write the row, within a transaction. It is trusted from the next renewal."""
@@ -34,10 +35,10 @@ class Lease:
         new = insert(worker).values(identity | self._term)
         connection.execute(new.on_conflict_do_update(index_elements=["id"], set_=self._term))
 
-    def renew(self, connection: Connection) -> bool:
+    def renew(self, postgres: Postgres) -> bool:
         """Returns False if the worker has been given up for lost."""
         began = time.monotonic()
-        if held := bool(connection.execute(self._renewal, {"own_clock": time.time()}).rowcount):
+        if held := bool(postgres.poll(self._renewal, time.time())):
             self.deadline = began + self.seconds
         return held
 

@@ -1,9 +1,10 @@
 """The slot loop: hands ended attempts to a source, and starts what the source gives in return.
 
 A turn costs much the same for one attempt as for ten. So whatever ends while one turn is under way
-goes into the next, which also waits for as long as further ends follow within a moment.
+goes into the next, which also waits a moment for further ends that follow closely.
 """
 
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -15,7 +16,10 @@ from runyard.slots.lease import Lease
 from runyard.slots.output import current_attempt
 from runyard.slots.threads import Threads
 
-_GATHER_SECONDS = 0.0002
+_GATHER_SECONDS, _MOST_GATHER_SECONDS = 0.0002, 0.002
+# A thread that waits for the interpreter wakes at each switch interval. A crowd of them would
+# leave the cores no time for anything else, so the interval grows with it.
+_CROWD, _SWITCH_SECONDS_EACH = 250, 0.0001
 
 
 class Source(Protocol):
@@ -89,6 +93,8 @@ class SlotLoop:
         while self._slot_threads < len(self.running):
             self._slot_threads += 1
             self._threads.start(f"slot {self._slot_threads}", self._serve)
+            if self._slot_threads > _CROWD:
+                sys.setswitchinterval(self._slot_threads * _SWITCH_SECONDS_EACH)
         # Starts that arrive after the lease's end may have been settled, and begun elsewhere.
         too_late = time.monotonic() >= self._lease.deadline
         for attempt in attempts:
@@ -106,8 +112,10 @@ class SlotLoop:
             first = inbox.get(timeout=self._source.patience)
         except Empty:
             return []
-        seen = -1
+        seen, until = -1, time.monotonic() + _MOST_GATHER_SECONDS
         while first and seen < (seen := inbox.qsize()) < len(self.running) - 1:
+            if time.monotonic() > until:
+                break
             time.sleep(_GATHER_SECONDS)
         ended = [it for it in (first, *[inbox.get() for _ in range(inbox.qsize())]) if it]
         self.running.difference_update(ended)

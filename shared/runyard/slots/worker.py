@@ -20,7 +20,7 @@ from runyard.slots.threads import Threads, logger
 from runyard.stores import logs
 from runyard.stores.connect import Stores
 
-_WATCH_SECONDS = 0.1
+_WATCH_SECONDS, _IDLE_SECONDS = 0.1, 0.3
 _PARTING_SECONDS = 2.0
 
 
@@ -68,7 +68,9 @@ class Worker:
         """Block until the worker has drained. Raises if it had to be stopped by force."""
         draining = False
         try:
-            while not self.loop.drained.wait(_WATCH_SECONDS):
+            while not self.loop.drained.wait(
+                _WATCH_SECONDS if self.loop.running else _IDLE_SECONDS
+            ):
                 if self.threads.failure:
                     raise self.threads.failure
                 if self._stop_signals > 1:

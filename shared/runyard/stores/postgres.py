@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import orjson
 import psycopg
@@ -45,6 +46,7 @@ class Postgres:
         self.in_namespace: dict[str, Any] = {"schema_translate_map": {None: namespace}}
         # The latest call's connection is kept for the next, since the pool costs more than a call.
         self._spare: list[Line] = []
+        self._spelled: WeakKeyDictionary[ClauseElement, str] = WeakKeyDictionary()
         parsed = make_url(url).set(drivername="postgresql+psycopg")
         self.engine = create_engine(
             parsed.set(query={**_CONNECT_DEFAULTS, **parsed.query}),
@@ -112,10 +114,17 @@ class Postgres:
         numbered = _call(self.namespace, function, *arguments, style="${number}")
         return self.fetch(numbered, *arguments.values(), meanwhile=meanwhile)
 
-    def spelled(self, statement: ClauseElement) -> str:
-        """For `fetch`, which spares a statement that is made all the time SQLAlchemy's work."""
-        options: dict[str, Any] = {"compile_kwargs": {"literal_binds": True}, **self.in_namespace}
-        return str(statement.compile(self.engine, render_schema_translate=True, **options))
+    def poll(self, statement: ClauseElement, *arguments: Any) -> Rows:
+        """For a statement that is kept and made all the time. Its arguments are `$1` and on."""
+        if (spelled := self._spelled.get(statement)) is None:
+            compiled = statement.compile(
+                self.engine,
+                compile_kwargs={"literal_binds": True},
+                render_schema_translate=True,
+                **self.in_namespace,
+            )
+            spelled = self._spelled[statement] = str(compiled)
+        return self.fetch(spelled, *arguments)
 
     def fetch(self, statement: str, *arguments: Any, meanwhile: Meanwhile = None) -> Rows:
         with self.translating():
