@@ -95,7 +95,7 @@ class GroupHistory(RuleBasedStateMachine):
     )
     def create(self, seed, extended, fleet, backlog):
         """Starts busy, since few random histories would get that far by themselves."""
-        index._seeds.seed(seed)
+        index._random_bytes = random.Random(seed).randbytes
         self.yard.groups.create(self.name, extended=extended, quarantine_after=1 + seed % 2)
         self.model.quarantine_after = 1 + seed % 2
         self.model.forced_extended = extended
@@ -327,7 +327,7 @@ class GroupHistory(RuleBasedStateMachine):
 
 def test_a_group_behaves_as_its_model(site, monkeypatch):
     # A failing history can only be shrunk if its choices of machine can be repeated.
-    monkeypatch.setattr(index, "_seeds", random.Random())
+    monkeypatch.setattr(index, "_random_bytes", random.Random().randbytes)
     # An agent's routine declaration hands back its offers, at a moment that depends on the clock.
     monkeypatch.setattr(claims, "_DECLARE_SECONDS", 3600)
     site.puppet(flows=["pay", "scan"])  # A limit may name only flows that have been registered.

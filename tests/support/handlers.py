@@ -131,7 +131,10 @@ def changing(ctx: WorkflowContext, code: Path):
 
 @app.workflow
 def thousand(ctx: WorkflowContext):
-    runs = [ctx.submit("echo", {"n": n}, target="g") for n in range(1000)]
+    runs = [ctx.submit("echo", {"n": n}, target="g") for n in range(500)]
+    runs += ctx.submit_many(
+        {"flow": "echo", "inputs": {"n": n}, "target": "g"} for n in range(500, 1000)
+    )
     return sum(run.output["n"] for run in ctx.wait(runs))
 
 

@@ -20,6 +20,8 @@ Entry = tuple[str, str, str | bool, str, str]
 Reply = dict[str, Any]
 
 _SCRIPTS = {path.stem: path for path in (Path(__file__).parent / "lua").glob("*.lua")}
+# Not the `random` module's generator, which a user's program may seed.
+_random_bytes = os.urandom
 _quoted = lru_cache(maxsize=4096)(partial(quote, safe=""))
 
 
@@ -65,7 +67,7 @@ class Index:
                 stores.installation,
                 self._channels,
                 orjson.dumps(request),
-                os.urandom(3).hex(),
+                _random_bytes(3).hex(),
             )
         )
         if "stale" in reply:
