@@ -17,7 +17,8 @@ class Shallow(Runyard):
     """A limit of zero holds the backlog until the drain, which is then of its own flow."""
 
     name, backlog, users = "1,000 queued", 1_000, 1_000
-    drain_jobs = 20_000
+    # The drain is timed on runs of this priority. High ones leave the backlog as it is.
+    drain_jobs, priority = 20_000, "high"
 
     def waiting_run(self, user):
         return {"flow": "nothing", "target": "g", "run_as": user}
@@ -44,7 +45,7 @@ class Shallow(Runyard):
         }
 
     def drain(self):
-        yard, run = self._yard, {"flow": "nothing", "target": "g", "priority": "high"}
+        yard, run = self._yard, {"flow": "nothing", "target": "g", "priority": self.priority}
         yard.groups.set_maintenance("g", True)
         yard.groups.set_limit("g", "held", None)
         for _ in range(self.drain_jobs // _BATCH):
@@ -56,7 +57,8 @@ class Shallow(Runyard):
         yard.groups.set_maintenance("g", True)
         [rate] = self.sql(
             "SELECT count(*) / date_part('epoch', max(completed_on) - min(started_on)) "
-            "FROM bench.run WHERE flow = 'nothing' AND priority = 'high' AND state = 'succeeded'"
+            "FROM bench.run WHERE flow = 'nothing' AND state = 'succeeded' "
+            f"AND priority = '{self.priority}'"
         )
         return {"Drain/s": rate}
 
@@ -67,6 +69,7 @@ class Deep(Shallow):
 
 class BehindAttended(Shallow):
     name, backlog, users = "100,000 attended, nobody signed in", 100_000, 10_000
+    priority = "normal"
 
     def waiting_run(self, user):
         return {"flow": "stamp", "target": "g", "run_as": user, "mode": "attended"}

@@ -127,6 +127,12 @@ def test_a_long_log_keeps_its_start_and_end(run, yard):
     assert 9.8 * 2**20 < len(log) < 10 * 2**20 + 100
 
 
+def test_a_cancel_wakes_a_flow_that_waits_for_one(site, yard):
+    waiting = site.running(site.submit("simulate", {"seconds": 600}))
+    yard.runs.cancel(waiting)
+    assert site.wait(waiting).state == "canceled"
+
+
 def test_an_async_flow_runs_logs_live_and_can_be_canceled(site, run, yard):
     assert run("later", {"seconds": 0}).output == 0
     slow = site.submit("later", {"seconds": 600})

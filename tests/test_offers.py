@@ -1,5 +1,7 @@
 """An idle agent starts an offer straight from its wake-up, and tells Redis afterwards."""
 
+from contextlib import closing
+
 import pytest
 
 from runyard.queues.index import Index
@@ -15,10 +17,9 @@ def machine(site, monkeypatch):
 
 @pytest.fixture
 def wake_ups(site, machine):
-    messages = site.stores.redis.listen(machine.source.channel)
-    assert next(messages) == ""
-    yield messages
-    messages.close()
+    with closing(site.stores.redis.listen(machine.source.channel)) as messages:
+        assert next(messages) == ""
+        yield messages
 
 
 def test_a_start_from_a_wake_up_needs_no_turn_in_redis(site, machine, wake_ups, monkeypatch):
@@ -69,3 +70,20 @@ def test_a_start_that_redis_took_back_unawares_keeps_its_slot(site, yard, machin
         second = site.submit(priority="high", key="second")
     assert machine.turn() + machine.turn() == []
     assert machine.work_off() == ids(first, second)
+
+
+def test_a_run_may_end_while_it_is_on_offer_again(site, yard, monkeypatch):
+    monkeypatch.setattr(claims, "_OFFER_SECONDS", 3600)
+    machine = site.puppet(slots=2)
+    with closing(site.stores.redis.listen(machine.source.channel)) as wake_ups:
+        next(wake_ups)
+        first = site.submit()
+        machine.source.hear(next(wake_ups))
+    assert machine.turn() == ids(first)
+    yard.groups.set_maintenance("g", True)
+    assert machine.turn() == []
+    yard.groups.set_maintenance("g", False)
+
+    assert machine.finish(first) == []
+    second = site.submit()
+    assert machine.turn() == ids(second)

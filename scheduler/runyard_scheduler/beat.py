@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from celery import Celery, beat
-from sqlalchemy import Select, select
+from sqlalchemy import Select, select, true
 
 from runyard.slots.threads import Threads
 from runyard.stores.postgres import Postgres
 
 # Each timer has the seconds between its passes, or a query that finds a row when one is due.
+# Such a query on a large table is ordered by its index, which keeps Postgres from scanning.
 Schedule = Mapping[Callable[[], None], float | Select[*tuple[Any, ...]]]
 
 _LOOK_SECONDS = 0.25
@@ -18,7 +19,11 @@ _LOOK_SECONDS = 0.25
 def start_beat(app: Celery, threads: Threads, postgres: Postgres, timers: Schedule) -> None:
     # Each timer has a thread, so that a slow one holds up no other.
     queries = {
-        threads.repeat(timer.__name__, None, timer): when.exists()
+        threads.repeat(timer.__name__, None, timer): when.with_only_columns(
+            true(), maintain_column_froms=True
+        )
+        .limit(1)
+        .scalar_subquery()
         for timer, when in timers.items()
         if isinstance(when, Select)
     }

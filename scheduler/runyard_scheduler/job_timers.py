@@ -16,6 +16,7 @@ _PAGE = 500
 _TIME_HAS_COME = (job.c.state_code == StateCode.SUSPENDED.value) & (
     job.c.postpone_until <= func.now()
 )
+_NEXT_POSTPONED = select(job).order_by(job.c.postpone_until)
 _AWAITS_A_CHILD = job.c.awaiting.is_not(None)
 
 
@@ -25,8 +26,8 @@ class JobTimers:
 
     def schedule(self) -> Schedule:
         return {
-            self.release_postponed_jobs: select(job.c.id).where(_TIME_HAS_COME),
-            self.wake_parents: select(job.c.id).where(_AWAITS_A_CHILD),
+            self.release_postponed_jobs: _NEXT_POSTPONED.where(_TIME_HAS_COME),
+            self.wake_parents: select(job).where(_AWAITS_A_CHILD).order_by(job.c.awaiting),
             self.relay_tokens: select(token_outbox),
             self.relay_fleet_events: select(fleet_event),
             self.note_listeners: 60,

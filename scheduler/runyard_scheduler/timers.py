@@ -30,25 +30,27 @@ _EXPIRED = (
     worker.c.lease_until - worker.c.renewed_on < _UNBROKEN,
 )
 _LOST_WORKERS = select(worker.c.id, worker.c.host).where(*_EXPIRED)
-_GROUPS = select(group.c.name, group.c.version)
 _DELAY_IS_OVER = run.c.retry_at <= func.now()
 _OLDEST_WAIT = select(func.min(run.c.waiting_since)).where(run.c.target == group.c.name, QUEUED)
+_GROUPS = select(group.c.name, group.c.version, _OLDEST_WAIT.scalar_subquery().is_not(None))
 _OVERDUE_GROUPS = select(group.c.name, group.c.queue_timeout).where(
     group.c.queue_timeout > 0,
     group.c.queue_timeout < func.date_part("epoch", func.now() - _OLDEST_WAIT.scalar_subquery()),
 )
+_SWEPT_AT_ONCE = 50
 
 
 class Timers:
     def __init__(self, stores: Stores) -> None:
         self._stores = stores
         self._stale: set[str] = set()
+        self._ticked: dict[str, int] = {}
         self._swept_to: dict[str, int | None] = {}
 
     def schedule(self) -> Schedule:
         return {
             self.settle_lost_workers: min(1, self._stores.settings.lease_seconds / 4),
-            self.end_retry_delays: select(run.c.id).where(_DELAY_IS_OVER),
+            self.end_retry_delays: select(run).where(_DELAY_IS_OVER).order_by(run.c.retry_at),
             self.enforce_queue_timeouts: _OVERDUE_GROUPS,
             self.relay_outbox: outbox.DUE,
             self.tick_queues: 0.5,
@@ -83,9 +85,13 @@ class Timers:
             pass
 
     def tick_queues(self) -> None:
-        for name, version in self._stores.postgres.poll(_GROUPS):
+        """Only those with a run waiting or a change to the fleet, since groups may be many."""
+        ticked, self._ticked = self._ticked, {}
+        for name, version, has_queue in self._stores.postgres.poll(_GROUPS):
             try:
-                Queue(self._stores, name).tick(version)
+                if has_queue or version != ticked.get(name):
+                    Queue(self._stores, name).tick(version)
+                self._ticked[name] = version
             except Stale:
                 self._stale.add(name)
 
@@ -99,11 +105,16 @@ class Timers:
                         logger.info("Rebuilt the queue of %s.", name)
 
     def sweep_queues(self) -> None:
-        """Compare the stores, a page of each queue a pass, in case anything was missed."""
-        earlier, self._swept_to = self._swept_to, {}
-        for name, _ in self._stores.postgres.poll(_GROUPS):
-            with suppress(Stale):
-                self._swept_to[name] = Queue(self._stores, name).compare_page(earlier.get(name))
+        """Compare the stores in case anything was missed: a page each of the next few queues."""
+        names = {name: None for name, *_ in self._stores.postgres.poll(_GROUPS)}
+        known = {name: place for name, place in self._swept_to.items() if name in names}
+        self._swept_to = known | {name: None for name in names if name not in known}
+        for name in list(self._swept_to)[:_SWEPT_AT_ONCE]:
+            after, self._swept_to[name] = self._swept_to.pop(name), None
+            try:
+                self._swept_to[name] = Queue(self._stores, name).compare_page(after)
+            except Stale:
+                self._stale.add(name)
 
     def _change_runs(self, change: Update, *which: ColumnElement[bool]) -> None:
         some = select(run.c.id).where(*which).limit(PAGE)

@@ -44,7 +44,7 @@ class Claimer:
         """The offers in a wake-up, if they can start without a turn in Redis."""
         heard, self._heard = self._heard, []
         current = self.in_step and time.monotonic() < self._trust_until
-        if self.taken or self._done or not (current and len(heard) == 1 and heard[0]):
+        if self.taken or self._done or not (current and len(heard) == 1 and heard[0][:1] == "{"):
             return {}
         message = orjson.loads(heard[0])
         claims: Claims = message["claims"]

@@ -1,10 +1,8 @@
 """What a flow knows of its run."""
 
 import logging
-from contextlib import suppress
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from pathlib import Path
-from queue import Empty, SimpleQueue
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Annotated, Any
 from uuid import UUID
@@ -61,13 +59,7 @@ class Context:
 
     def wait_for_cancel(self, seconds: float) -> bool:
         """Sleep, but no longer than until `canceled`, which it returns."""
-        stops: SimpleQueue[None] = SimpleQueue()
-        attempt, wake = self._attempt, partial(stops.put, None)
-        earlier = attempt.handle
-        attempt.watch(SimpleNamespace(terminate=wake, kill=wake))
-        with suppress(Empty):
-            stops.get(timeout=seconds)
-        attempt.handle = earlier
+        self._attempt.wait_for_stop(seconds)
         return self.canceled
 
     @cached_property

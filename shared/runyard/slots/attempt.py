@@ -1,7 +1,9 @@
 """One attempt at a piece of work, from its start in Postgres until its end is recorded."""
 
 import time
+from contextlib import suppress
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, Protocol
 
 from runyard.slots import masking
@@ -87,8 +89,19 @@ class Attempt:
             self.kill_at = min(self.kill_at, kill_at)
             return
         self.kill_at, self.stop_reason = kill_at, reason
+        self.wake_sleepers()
         if handle := self.handle:
             handle.terminate()
+
+    def wait_for_stop(self, seconds: float) -> None:
+        # Unlike an Event, this queue may be written to by a signal handler.
+        bell = vars(self).setdefault("_bell", SimpleQueue())
+        if not self.stop_reason:
+            with suppress(Empty):
+                bell.put(bell.get(timeout=seconds))  # Passed on to any other sleeper.
+
+    def wake_sleepers(self) -> None:
+        vars(self).setdefault("_bell", SimpleQueue()).put(None)
 
     def watch(self, handle: Stoppable) -> None:
         """Name what is to be stopped, and pass on a stop that came before it existed."""

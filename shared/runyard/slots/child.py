@@ -37,8 +37,8 @@ class _ChildAttempt(Attempt):
 def _note_stop(*_: object) -> None:
     # On the class, so that it holds whenever it comes: a child that was stopped is never reused.
     _ChildAttempt.stop_reason = CANCELED
-    if (attempt := current_attempt.get()) and attempt.handle:
-        attempt.handle.terminate()
+    if attempt := current_attempt.get():
+        attempt.wake_sleepers()
 
 
 def _restore(folder: str, streams: tuple[TextIO, TextIO]) -> bool:

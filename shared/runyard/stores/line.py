@@ -25,10 +25,12 @@ class Line:
         self.connection = cast(psycopg.Connection[Any], pooled.dbapi_connection)
         self._adapting = Transformer(self.connection)
 
-    def fetch(self, statement: str, arguments: Sequence[Any], meanwhile: Meanwhile) -> list[Any]:
+    def fetch(
+        self, statement: str, arguments: Sequence[Any], meanwhile: Meanwhile, prepare: bool
+    ) -> list[Any]:
         wire, adapting = self.connection.pgconn, self._adapting
         values = adapting.dump_sequence(arguments, [PyFormat.AUTO] * len(arguments))
-        if name := self._prepared(statement, adapting.types):
+        if name := prepare and self._prepared(statement, adapting.types):
             wire.send_query_prepared(name, values, adapting.formats)
         else:
             wire.send_query_params(statement.encode(), values, adapting.types, adapting.formats)

@@ -112,7 +112,7 @@ class Postgres:
             named = _call(self.namespace, function, *arguments, style=":{name}")
             return within.execute(text(named), arguments).all()
         numbered = _call(self.namespace, function, *arguments, style="${number}")
-        return self.fetch(numbered, *arguments.values(), meanwhile=meanwhile)
+        return self.fetch(numbered, *arguments.values(), meanwhile=meanwhile, prepare=True)
 
     def poll(self, statement: ClauseElement, *arguments: Any) -> Rows:
         """For a statement that is kept and made all the time. Its arguments are `$1` and on."""
@@ -126,11 +126,14 @@ class Postgres:
             spelled = self._spelled[statement] = str(compiled)
         return self.fetch(spelled, *arguments)
 
-    def fetch(self, statement: str, *arguments: Any, meanwhile: Meanwhile = None) -> Rows:
+    def fetch(
+        self, statement: str, *arguments: Any, meanwhile: Meanwhile = None, prepare: bool = False
+    ) -> Rows:
+        """A statement that is prepared keeps its plan, however its tables grow."""
         with self.translating():
             line = self._spare_line() or Line(self.engine.raw_connection())
             try:
-                return line.fetch(statement, arguments, meanwhile)
+                return line.fetch(statement, arguments, meanwhile, prepare)
             except BaseException as error:
                 if not _sqlstate(error).startswith("RY"):
                     line.pooled.invalidate()

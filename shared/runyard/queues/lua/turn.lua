@@ -49,6 +49,8 @@ end
 for name, tickets in pairs(request.done) do
   local machine = machine_named(name)
   if machine and machine.worker == worker then
+    -- A run that started from a wake-up may have been taken back, and be on offer again.
+    if machine.load.offers[1] then collect(machine, tickets) end
     for _, ticket in ipairs(tickets) do machine.load.holds[ticket] = nil end
     note_change(machine)
   end
