@@ -2,6 +2,7 @@
 
 import os
 import signal
+from collections.abc import Sequence
 from typing import IO
 
 from runyard.processes.tree import ProcessTree, python_command
@@ -9,10 +10,10 @@ from runyard.settings import Settings
 
 
 def start_service(
-    settings: Settings, *arguments: str, output: IO[bytes] | None = None
+    settings: Settings, *arguments: str, output: IO[bytes] | None = None, fds: Sequence[int] = ()
 ) -> ProcessTree:
     command = python_command("runyard_cli", *arguments)
-    return ProcessTree(command, output=output, env=os.environ | settings.environment())
+    return ProcessTree(command, output=output, fds=fds, env=os.environ | settings.environment())
 
 
 def interrupt_on_signals() -> None:

@@ -1,5 +1,6 @@
 """`runyard up`: everything on one machine."""
 
+import socket
 import time
 from contextlib import ExitStack, suppress
 
@@ -11,9 +12,9 @@ from runyard.stores.migrate import migrate
 from runyard.stores.tables import SYSTEM_USER
 from runyard_cli.children import ignore_signals, interrupt_on_signals, start_service
 from runyard_cli.commands.operations import after_restore
-from runyard_cli.embedded.stack import free_port, running_stack
+from runyard_cli.embedded.stack import running_stack
 
-_USUAL_PORT = 8000
+_HOST, _USUAL_PORT = "127.0.0.1", 8000
 
 
 def run_up(
@@ -25,6 +26,7 @@ def run_up(
     with ExitStack() as cleanup:
         try:
             stores = _start_stores(settings, cleanup)
+            listener = cleanup.enter_context(_listen(port))
             migrate(settings)
             if restored:
                 after_restore()
@@ -32,16 +34,27 @@ def run_up(
             cleanup.callback(agent.stop, 0)
             scheduler = start_service(settings, "scheduler", *scheduler_arguments)
             cleanup.callback(scheduler.stop, 0)
-            port = port or free_port(_USUAL_PORT)
-            web = start_service(settings, "web", f"--port={port}")
+            fd, port = listener.fileno(), listener.getsockname()[1]
+            web = start_service(settings, "web", f"--listener={fd}", fds=[fd])
+            listener.close()
             cleanup.callback(web.stop, 0)
             with Client() as yard:
                 link = yard.access.create_sign_in_link(SYSTEM_USER)
-            address = f"http://127.0.0.1:{port}/sign-in?link={link}"
+            address = f"http://{_HOST}:{port}/sign-in?link={link}"
             print(f"To sign in to the console, once and within the hour: {address}", flush=True)
             return _supervise([agent, scheduler, web], stores)
         finally:
             ignore_signals()
+
+
+def _listen(port: int | None) -> socket.socket:
+    """Here and now, since a port that was only found free may be taken before the web starts."""
+    try:
+        return socket.create_server((_HOST, port or _USUAL_PORT))
+    except OSError as error:
+        if port:
+            raise Unavailable(f"Cannot listen on {_HOST}, port {port}: {error.strerror}") from None
+        return socket.create_server((_HOST, 0))
 
 
 def _start_stores(settings: Settings, cleanup: ExitStack) -> dict[str, ProcessTree]:

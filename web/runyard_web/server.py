@@ -19,7 +19,10 @@ MAX_URL_BYTES = 32 * 1024
 _MAX_HEAD_BYTES = 3 * MAX_URL_BYTES
 
 
-def run_web(host: str, port: int, tls_cert: Path | None, tls_key: Path | None) -> None:
+def run_web(
+    host: str, port: int, tls_cert: Path | None, tls_key: Path | None, inherited: int | None
+) -> None:
+    """`inherited` is the descriptor of a socket that is listening already."""
     if tls_key and not tls_cert:
         raise InvalidInput("--tls-key needs --tls-cert.")
     # So that its warnings and tracebacks are in the format of the other lines.
@@ -43,7 +46,10 @@ def run_web(host: str, port: int, tls_cert: Path | None, tls_key: Path | None) -
             config.load()
         except OSError as error:
             raise InvalidInput(f"Cannot use the certificate and key: {error}") from None
-        listener = _listen(host, port)
+        listener = _listen(host, port) if inherited is None else socket.socket(fileno=inherited)
+        # Connections inherit it. Without it, a body waits for the acknowledgement of its headers.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        port = listener.getsockname()[1]
         address = f"[{host}]" if ":" in host else host
         logger.info("Listening on %s://%s:%d", "https" if tls_cert else "http", address, port)
         if not tls_cert and not ip_address(listener.getsockname()[0]).is_loopback:
@@ -57,12 +63,9 @@ def run_web(host: str, port: int, tls_cert: Path | None, tls_key: Path | None) -
 def _listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family)
+        return socket.create_server((host, port), family=family)
     except OSError as error:
         raise Unavailable(f"Cannot listen on {host}, port {port}: {error.strerror}") from None
-    # Connections inherit it. Without it, a body waits for the acknowledgement of its headers.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
 
 
 class _BoundedProtocol(HttpToolsProtocol):

@@ -137,11 +137,12 @@ def web(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     tls_cert: Annotated[Path | None, typer.Option(help="A PEM certificate, for https.")] = None,
     tls_key: Annotated[Path | None, typer.Option(help="Its private key.")] = None,
+    listener: Annotated[int | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Serve the Web API and the console."""
     from runyard_web.server import run_web
 
-    _serve(lambda: run_web(host, port, tls_cert, tls_key))
+    _serve(lambda: run_web(host, port, tls_cert, tls_key, listener))
 
 
 @commands.command()
