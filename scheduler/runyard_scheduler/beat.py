@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from celery import Celery, beat
-from sqlalchemy import Select, select, true
+from sqlalchemy import ColumnElement, Select, select, true
 
 from runyard.slots.threads import Threads
 from runyard.stores.postgres import Postgres
@@ -19,11 +19,7 @@ _LOOK_SECONDS = 0.25
 def start_beat(app: Celery, threads: Threads, postgres: Postgres, timers: Schedule) -> None:
     # Each timer has a thread, so that a slow one holds up no other.
     queries = {
-        threads.repeat(timer.__name__, None, timer): when.with_only_columns(
-            true(), maintain_column_froms=True
-        )
-        .limit(1)
-        .scalar_subquery()
+        threads.repeat(timer.__name__, None, timer): _finds_a_row(when)
         for timer, when in timers.items()
         if isinstance(when, Select)
     }
@@ -55,3 +51,8 @@ def start_beat(app: Celery, threads: Threads, postgres: Postgres, timers: Schedu
             triggers[entry.task]()
 
     threads.start("beat", beat.Service(app, scheduler_cls=DirectScheduler, max_interval=1).start)
+
+
+def _finds_a_row(query: Select[*tuple[Any, ...]]) -> ColumnElement[bool]:
+    """Not EXISTS, for which Postgres would drop the query's order."""
+    return query.with_only_columns(true(), maintain_column_froms=True).limit(1).scalar_subquery()

@@ -53,6 +53,11 @@ def option(help: str, *names: str, **options: Any) -> Any:
     return typer.Option(*names, help=help, **options)
 
 
+RunState = Annotated[str | None, option("queued, running, succeeded, failed, canceled.")]
+Since = Annotated[str | None, option("Enqueued from this ISO time, local by default.")]
+Until = Annotated[str | None, option("Enqueued before this time.")]
+
+
 def note_more(rows: list[Any], limit: int, offset: int) -> None:
     if rows and len(rows) == limit:
         print(f"There may be more: add --offset {offset + limit}.", file=sys.stderr)

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from runyard.errors import InvalidInput
-from runyard_cli.commands.common import client, option, parsed_time
+from runyard_cli.commands.common import RunState, Since, Until, client, option, parsed_time
 from runyard_cli.text import printable
 
 commands = typer.Typer(help="Write runs or jobs as CSV that is safe to open in a spreadsheet.")
@@ -22,11 +22,11 @@ Output = Annotated[Path | None, option("The file to write. Default: print it.", 
 def runs(
     target: str | None = None,
     flow: str | None = None,
-    state: Annotated[str | None, option("queued, running, succeeded, failed, canceled.")] = None,
+    state: RunState = None,
     machine: str | None = None,
     batch: str | None = None,
-    since: Annotated[str | None, option("Enqueued from this ISO time, local by default.")] = None,
-    until: Annotated[str | None, option("Enqueued before this time.")] = None,
+    since: Since = None,
+    until: Until = None,
     output: Output = None,
 ) -> None:
     """Export runs, oldest first."""
