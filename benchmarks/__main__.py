@@ -24,6 +24,7 @@ from benchmarks import (
     with_lists,
     with_web,
 )
+from benchmarks.wide import jobs, runs, steering
 from benchmarks.with_celery import Celery
 from benchmarks.with_depth import BehindAttended, BehindLabel, Deep, Shallow
 from benchmarks.with_jobs import (
@@ -63,6 +64,7 @@ ALONE = {
     "console": with_console,
     "forecasts": with_forecasts,
 }
+WIDE = {"wide-runs": runs, "wide-jobs": jobs, "wide-steering": steering}
 RATIOS = [
     *((ours, peer) for peer in (PgQueuer, PgQueuerCoroutines) for ours in (Runyard, Jobs)),
     (RunyardProcesses, Celery),
@@ -76,7 +78,8 @@ RATIOS = [
 def main():
     names = sorted({system.__name__ for _, systems in PLAN.values() for system in systems})
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--measures", nargs="+", choices=[*PLAN, *ALONE], default=[*PLAN, *ALONE])
+    everything = [*PLAN, *ALONE, *WIDE]
+    parser.add_argument("--measures", nargs="+", choices=everything, default=everything)
     parser.add_argument("--systems", nargs="+", choices=names, default=names)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
@@ -86,6 +89,8 @@ def main():
         for name in options.measures:
             if name in ALONE:
                 print_alone([ALONE[name].measure(stack.urls) for _ in range(options.rounds)])
+            elif name in WIDE:
+                print_scaled(partial(WIDE[name].measure, stack.urls), options.rounds)
             else:
                 measure, systems = PLAN[name]
                 chosen = [it for it in systems if it.__name__ in options.systems]
@@ -119,6 +124,16 @@ def setting(urls):
 
 def print_alone(rounds):
     print_table(["Median"], {name: [shown(value)] for name, value in medians(rounds).items()})
+
+
+def print_scaled(measure, rounds):
+    pairs = [(measure(1), measure(10)) for _ in range(rounds)]
+    usual, large = map(medians, zip(*pairs, strict=True))
+    rows = {
+        name: [shown(usual[name]), shown(large[name]), f"{large[name] / usual[name]:.1f}x"]
+        for name in usual
+    }
+    print_table(["Usual size, ms", "Ten times that, ms", "Ratio"], rows)
 
 
 def print_compared(figures):

@@ -3,7 +3,7 @@
 import statistics
 import time
 
-import httpx
+import httpx2
 
 from benchmarks.system import System
 from runyard import Client
@@ -102,7 +102,7 @@ def _serve(system, yard):
 
 def _times(url, yard, user, pages):
     who = "an admin" if user == "system" else "a restricted user"
-    with httpx.Client(base_url=url, timeout=60, trust_env=False) as web:
+    with httpx2.Client(base_url=url, timeout=60, trust_env=False) as web:
         web.post("/sign-in", data={"token": yard.access.create_token(user)})
 
         def timed(path):

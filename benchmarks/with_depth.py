@@ -24,15 +24,15 @@ class Shallow(Runyard):
         return {"flow": "nothing", "target": "g", "run_as": user}
 
     def fill(self):
-        self._yard.groups.set_limit("g", "held", 0, ["nothing"])
+        self.yard.groups.set_limit("g", "held", 0, ["nothing"])
         users = cycle([f"user{number}" for number in range(self.users)])
         for _ in range(self.backlog // _BATCH):
-            self._last = self._yard.runs.submit_many(map(self.waiting_run, islice(users, _BATCH)))
+            self._last = self.yard.runs.submit_many(map(self.waiting_run, islice(users, _BATCH)))
         self.sql("VACUUM ANALYZE bench.run")
         self.sql("CHECKPOINT")
 
     def calls(self):
-        runs = self._yard.runs
+        runs = self.yard.runs
         actions = {
             "Reorder, ms": lambda run: runs.set_priority(run, "high"),
             "Explain, ms": lambda _: runs.explain(self._last[-1]),
@@ -45,12 +45,12 @@ class Shallow(Runyard):
         }
 
     def drain(self):
-        yard, run = self._yard, {"flow": "nothing", "target": "g", "priority": self.priority}
+        yard, run = self.yard, {"flow": "nothing", "target": "g", "priority": self.priority}
         yard.groups.set_maintenance("g", True)
         yard.groups.set_limit("g", "held", None)
         for _ in range(self.drain_jobs // _BATCH):
             ahead = yard.runs.submit_many(
-                run | {"run_as": it} for it in islice(self._users, _BATCH)
+                run | {"run_as": it} for it in islice(self.user_names, _BATCH)
             )
         self.release()
         self.until(lambda: yard.runs.get(ahead[-1]).completed_on)

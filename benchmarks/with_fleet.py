@@ -16,14 +16,14 @@ _BUSY = f"""
 
 class _Fleet(Runyard):
     def busy_slots(self):
-        yard = self._yard
+        yard = self.yard
         options = [f"--simulate={_MACHINES // WORKERS}", f"--slots={_SLOTS}", "--pool=threads"]
         for number in range(WORKERS):
-            self._spawn("agent", "--group=g", f"--name=m{number}", *options)
+            self.start("agent", "--group=g", f"--name=m{number}", *options)
         self.until(lambda: len(yard.machines.list()) == _MACHINES)
         run = {"flow": "simulate", "inputs": {"seconds": 1}, "target": "g"}
         for _ in range(_SLOTS * _SECONDS):
-            yard.runs.submit_many(run | {"run_as": next(self._users)} for _ in range(_MACHINES))
+            yard.runs.submit_many(run | {"run_as": next(self.user_names)} for _ in range(_MACHINES))
         self.release()
         self.until(lambda: not yard.runs.queue("g", limit=1))
         return self.sql(_BUSY)[0]

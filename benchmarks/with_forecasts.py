@@ -12,7 +12,7 @@ _MEANS = {"short": 0.2, "medium": 0.6, "long": 1.5}
 
 class _Fleet(Runyard):
     def errors(self):
-        yard, chance = self._yard, random.Random(1)
+        yard, chance = self.yard, random.Random(1)
 
         def submit(count, batch):
             flows = chance.choices(list(_MEANS), k=count)
@@ -28,7 +28,7 @@ class _Fleet(Runyard):
                 for flow in flows
             )
 
-        self._spawn("agent", "--app=benchmarks.flows", "--group=g", "--simulate=20", "--slots=2")
+        self.start("agent", "--app=benchmarks.flows", "--group=g", "--simulate=20", "--slots=2")
         self.until(lambda: len(yard.machines.list()) == 20)
         yard.groups.set_limit("g", "scarce", 15, ["long"])
         self.release()

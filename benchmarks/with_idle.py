@@ -1,8 +1,5 @@
 """What an agent and a scheduler cost while they wait, and how long commands take to answer."""
 
-import os
-import subprocess
-import sys
 import time
 from statistics import median
 
@@ -29,16 +26,12 @@ class _Idle(Runyard):
             / _IDLE_SECONDS,
             "An idle threaded agent, MB": sum(it.memory_info().rss for it in agent) / 1e6,
         }
-        self._yard.groups.set_maintenance("g", True)
+        self.yard.groups.set_maintenance("g", True)
         self.submit_many("nothing", 1000)
         for command in (["--help"], ["queue", "g"]):
-            times = (seconds(self._command, command) for _ in range(7))
+            times = (seconds(self.command, *command) for _ in range(7))
             figures[f"`runyard {command[0]}`, s"] = median(times)
         return figures
-
-    def _command(self, arguments):
-        environment = os.environ | self._yard.settings.environment()
-        subprocess.check_output([sys.executable, "-m", "runyard_cli", *arguments], env=environment)
 
 
 def _cpu_seconds(processes):

@@ -4,9 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import psycopg
 
-from benchmarks.system import WORKERS, System
-from runyard import Client
-from runyard.stores.migrate import migrate
+from benchmarks.installation import Installation
+from benchmarks.system import WORKERS
 
 _MILLION = 1_000_000
 _COPIES = """
@@ -20,17 +19,13 @@ _COPIES = """
 """
 
 
-class Jobs(System):
+class Jobs(Installation):
     """Until `release`, its workers wait for a lock on the table of workers."""
 
     name, token = "Runyard jobs, threads", None
 
     def __init__(self, urls):
         super().__init__(urls)
-        self._yard = Client(urls.database_url, urls.redis_url, namespace="bench")
-        migrate(self._yard.settings)
-        self.callback(self.sql, "DROP SCHEMA bench CASCADE")
-        self.enter_context(self._yard)
         self.fill()
         self._filled_at = datetime.now(UTC)
 
@@ -43,9 +38,8 @@ class Jobs(System):
             f"--concurrency={in_flight // WORKERS}",
             "--pool=threads",
         ]
-        variables = self._yard.settings.environment() | {"RUNYARD_LEASE_SECONDS": "600"}
         for _ in range(WORKERS):
-            self.spawn("runyard_cli", "scheduler", *options, **variables)
+            self.start("scheduler", *options, RUNYARD_LEASE_SECONDS="600")
         platform = "SELECT count(*) = 8 FROM bench.asyncoperation WHERE seriesid IS NOT NULL"
         self.until(lambda: self.log().count("running") == WORKERS)
         self.until(lambda: self.sql(platform)[0])
@@ -56,14 +50,14 @@ class Jobs(System):
         self._hold.close()
 
     def submit(self, task):
-        self._last = self._yard.jobs.enqueue(task, dependency_token=self.token)
+        self._last = self.yard.jobs.enqueue(task, dependency_token=self.token)
 
     def submit_many(self, task, count):
         rows = [{"name": task, "dependency_token": self.token}] * count
-        self._last = self._yard.jobs.enqueue_many(rows)[-1]
+        self._last = self.yard.jobs.enqueue_many(rows)[-1]
 
     def last_end(self, jobs):
-        if not self._yard.jobs.get(self._last).completed_on:
+        if not self.yard.jobs.get(self._last).completed_on:
             return None
         count, last = self.sql(
             "SELECT count(*), max(completedon) FROM bench.asyncoperation "
@@ -77,7 +71,7 @@ class Jobs(System):
             {"name": "nothing", "dependency_token": f"t{n}", "postpone_until": later}
             for n in range(500)
         ]
-        self._yard.jobs.enqueue_many(heads)
+        self.yard.jobs.enqueue_many(heads)
         self.sql(_COPIES.format(columns=columns, count=_MILLION))
         self.sql("VACUUM ANALYZE bench.asyncoperation")
         self.sql("CHECKPOINT")
@@ -102,8 +96,8 @@ class JobsDuringPurge(JobsBehindFinished):
 
     def release(self):
         super().release()
-        purge = self._yard.jobs.bulk_delete("statuscode eq 30 and name ne 'stamp'")
-        self.until(lambda: self._yard.jobs.get(purge).started_on)
+        purge = self.yard.jobs.bulk_delete("statuscode eq 30 and name ne 'stamp'")
+        self.until(lambda: self.yard.jobs.get(purge).started_on)
 
 
 class JobsUnderOldSnapshot(Jobs):

@@ -1,18 +1,14 @@
 """A long work list, through the command line, typed by a flow that a real agent has registered."""
 
-import os
-import subprocess
-import sys
-import time
 from datetime import date
 from decimal import Decimal
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from benchmarks.system import System
-from runyard import App, Client
-from runyard.stores.migrate import migrate
+from benchmarks.installation import Installation
+from benchmarks.measures import seconds
+from runyard import App
 
 ROWS = 100_000
 
@@ -33,34 +29,21 @@ def post_invoice(
 
 def measure(urls) -> dict[str, float]:
     """Seconds from the command's start to its exit: for a new list, and for the same one again."""
-    with (
-        System(urls) as system,
-        Client(urls.database_url, urls.redis_url, namespace="bench") as yard,
-    ):
-        migrate(yard.settings)
-        system.callback(system.sql, "DROP SCHEMA bench CASCADE")
-        yard.groups.create("lists")
-        yard.groups.set_maintenance("lists", True)
-        settings = yard.settings.environment()
-        system.spawn("runyard_cli", "agent", f"--app={__name__}", "--group=lists", **settings)
-        system.until(yard.machines.list)
+    with Installation(urls) as system:
+        system.yard.groups.create("lists")
+        system.yard.groups.set_maintenance("lists", True)
+        system.start("agent", f"--app={__name__}", "--group=lists")
+        system.until(system.yard.machines.list)
         path = system.folder / "invoices.csv"
         path.write_text("".join(_lines()), "utf-8-sig")
 
-        def seconds(expected):
-            command = ["submit", "post_invoice", "--target=lists", f"--from={path}"]
-            began = time.perf_counter()
-            output = subprocess.check_output(
-                [sys.executable, "-m", "runyard_cli", *command],
-                env=os.environ | settings,
-                text=True,
-            )
+        def submit(expected):
+            output = system.command("submit", "post_invoice", "--target=lists", f"--from={path}")
             assert expected in output, output
-            return time.perf_counter() - began
 
         return {
-            "List of 100,000, s": seconds(f"{ROWS:,} new"),
-            "The same list again, s": seconds(f"{ROWS:,} already submitted"),
+            "List of 100,000, s": seconds(submit, f"{ROWS:,} new"),
+            "The same list again, s": seconds(submit, f"{ROWS:,} already submitted"),
         }
 
 

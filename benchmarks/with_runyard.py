@@ -2,56 +2,50 @@
 
 from itertools import cycle
 
-import httpx
+import httpx2
 
-from benchmarks.system import WORKERS, System
-from runyard import Client
-from runyard.stores.migrate import migrate
+from benchmarks.installation import Installation
+from benchmarks.system import WORKERS
 from runyard_cli.embedded.stack import free_port
 
 
-class Runyard(System):
+class Runyard(Installation):
     name, pool = "Runyard runs, threads", "threads"
 
     def __init__(self, urls):
         super().__init__(urls)
-        self._yard = Client(urls.database_url, urls.redis_url, namespace="bench")
-        self._users = cycle([f"user{number}" for number in range(1000)])
-        migrate(self._yard.settings)
-        self.callback(self.sql, "DROP SCHEMA bench CASCADE")
-        self.enter_context(self._yard)
-        self._yard.groups.create("g", extended=True)
-        self._yard.groups.set_maintenance("g", True)
-        self._spawn("scheduler")
+        self.user_names = cycle([f"user{number}" for number in range(1000)])
+        self.yard.groups.create("g", extended=True)
+        self.yard.groups.set_maintenance("g", True)
+        self.start("scheduler")
         self.until(lambda: "running" in self.log())
 
     def start_workers(self, in_flight):
         options = ["--group=g", f"--slots={in_flight // WORKERS}", f"--pool={self.pool}"]
         for number in range(WORKERS):
-            self._spawn("agent", "--app=benchmarks.flows", f"--name=m{number}", *options)
-        self.until(lambda: len(self._yard.machines.list()) == WORKERS)
+            self.start("agent", "--app=benchmarks.flows", f"--name=m{number}", *options)
+        self.until(lambda: len(self.yard.machines.list()) == WORKERS)
 
     def release(self):
-        self._yard.groups.set_maintenance("g", False)
+        self.yard.groups.set_maintenance("g", False)
 
     def submit(self, task):
-        self._yard.runs.submit(task, target="g", run_as=next(self._users))
+        self.yard.runs.submit(task, target="g", run_as=next(self.user_names))
 
     def submit_many(self, task, count):
-        rows = [{"flow": task, "target": "g", "run_as": next(self._users)} for _ in range(count)]
-        self._last = self._yard.runs.submit_many(rows)[-1]
+        rows = [
+            {"flow": task, "target": "g", "run_as": next(self.user_names)} for _ in range(count)
+        ]
+        self._last = self.yard.runs.submit_many(rows)[-1]
 
     def last_end(self, jobs):
         # As light a look as the peers get, since it shares their cores.
-        if not self._yard.runs.get(self._last).completed_on:
+        if not self.yard.runs.get(self._last).completed_on:
             return None
         count, last = self.sql(
             "SELECT count(*), max(completed_on) FROM bench.run WHERE state = 'succeeded'"
         )
         return count == jobs and last.timestamp()
-
-    def _spawn(self, *arguments, **variables):
-        self.spawn("runyard_cli", *arguments, **self._yard.settings.environment(), **variables)
 
 
 class RunyardUnderLimit(Runyard):
@@ -59,7 +53,7 @@ class RunyardUnderLimit(Runyard):
 
     def start_workers(self, in_flight):
         super().start_workers(in_flight)
-        self._yard.groups.set_limit("g", "never reached", in_flight + 1, ["nothing", "stamp"])
+        self.yard.groups.set_limit("g", "never reached", in_flight + 1, ["nothing", "stamp"])
 
 
 class RunyardProcesses(Runyard):
@@ -73,17 +67,17 @@ class RunyardWatched(Runyard):
     def start_workers(self, in_flight):
         super().start_workers(in_flight)
         port = free_port()
-        self._spawn("flower", f"--port={port}", RUNYARD_FLOWER_PASSWORD="bench")
+        self.start("flower", f"--port={port}", RUNYARD_FLOWER_PASSWORD="bench")
         self.until(lambda: "Flower is at" in self.log())
         self.release()
         page = f"http://admin:bench@127.0.0.1:{port}/api/tasks"
 
         def has_seen_every_agent():
             self.submit_many("nothing", 50)
-            tasks = httpx.get(page, trust_env=False).json()
+            tasks = httpx2.get(page, trust_env=False).json()
             return {task["worker"] for task in tasks.values()} >= {"agent@m0", "agent@m1"}
 
         self.until(has_seen_every_agent)
-        self.until(lambda: not self._yard.runs.queue("g", limit=1))
-        self._yard.groups.set_maintenance("g", True)
+        self.until(lambda: not self.yard.runs.queue("g", limit=1))
+        self.yard.groups.set_maintenance("g", True)
         self.sql("DELETE FROM bench.run")

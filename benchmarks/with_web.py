@@ -4,7 +4,7 @@ import time
 from functools import partial
 from statistics import median
 
-import httpx
+import httpx2
 import psycopg
 
 from benchmarks.system import System
@@ -101,7 +101,7 @@ def _serving(system):
     token = {"Authorization": f"Bearer {yard.access.create_token('reader')}"}
     root = f"http://127.0.0.1:{port}/api/data/v9.2/"
     return system.enter_context(
-        httpx.Client(base_url=root, headers=token, trust_env=False, timeout=60)
+        httpx2.Client(base_url=root, headers=token, trust_env=False, timeout=60)
     )
 
 

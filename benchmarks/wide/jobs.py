@@ -1,0 +1,5 @@
+"""Jobs, parent flows, schedules and events."""
+
+
+def measure(urls, scale):
+    return {}
