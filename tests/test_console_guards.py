@@ -2,7 +2,7 @@
 
 import re
 
-import httpx
+import httpx2
 import pytest
 
 from runyard_web.console import create_console
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.walkthrough
 def web(yard):
     yard.groups.create("g")
     yard.access.create_user("ana")
-    with serving(create_console(yard)) as url, httpx.Client(base_url=url, trust_env=False) as web:
+    with serving(create_console(yard)) as url, httpx2.Client(base_url=url, trust_env=False) as web:
         yield web
 
 

@@ -64,3 +64,19 @@ def test_a_module_that_cannot_be_used_says_why(tmp_path, monkeypatch, source, me
 def test_the_client_loads_no_celery():
     check = "import sys; from runyard import *; Client(); assert 'celery' not in sys.modules"
     assert subprocess.run([sys.executable, "-c", check], check=False).returncode == 0
+
+
+def test_annotations_may_name_what_is_defined_later_or_only_for_type_checkers(tmp_path):
+    (tmp_path / "later.py").write_text(
+        "import typing, pydantic, runyard\n"
+        "if typing.TYPE_CHECKING: from runyard import Context, Event\n"
+        "app = runyard.App()\n"
+        "@app.flow\n"
+        "def pay(ctx: Context, invoices: list[Invoice]) -> Receipt: ...\n"
+        "@app.step('Create')\n"
+        "def note(ctx: Context, event: Event): ...\n"
+        "class Invoice(pydantic.BaseModel):\n"
+        "    number: int\n"
+    )
+    schema = load_app(str(tmp_path / "later.py")).flows["pay"].inputs_schema()
+    assert schema["$defs"]["Invoice"]["required"] == ["number"]

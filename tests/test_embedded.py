@@ -5,7 +5,7 @@ import re
 import signal
 from urllib.parse import urlsplit
 
-import httpx
+import httpx2
 import psycopg
 import pytest
 import redis
@@ -46,7 +46,7 @@ def test_up_keeps_its_data_however_it_is_stopped(terminal):
     up = start()
     terminal.run("runyard", "submit", "simulate", "--target=local", "--wait")
     link = re.search(r"http://\S+link=\S+", up.said("Listening").output)[0]
-    page = httpx.get(link, follow_redirects=True, trust_env=False, timeout=45)
+    page = httpx2.get(link, follow_redirects=True, trust_env=False, timeout=45)
     assert (page.status_code, "local" in page.text) == (200, True)
     terminal.run("runyard", "machine", "maintenance", "local", "on")
     waiting = terminal.run("runyard", "submit", "simulate", "--target=local").strip()

@@ -3,7 +3,7 @@
 import json
 import socket
 
-import httpx
+import httpx2
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -82,7 +82,7 @@ def test_the_metrics_count_runs_machines_and_jobs(site, yard):
 def test_the_web_server_answers_probes_and_logs_only_json(site):
     port = free_port()
     service = site.start("web", f"--port={port}", log_format="json").said("Listening")
-    assert httpx.head(f"http://127.0.0.1:{port}/healthz", trust_env=False).status_code == 200
+    assert httpx2.head(f"http://127.0.0.1:{port}/healthz", trust_env=False).status_code == 200
     with socket.create_connection(("127.0.0.1", port)) as connection:
         connection.sendall(b"not HTTP\r\n\r\n")
         lines = service.said("Invalid HTTP").output.splitlines()

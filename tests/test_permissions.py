@@ -4,7 +4,7 @@ from functools import partial
 from types import SimpleNamespace
 
 import pytest
-from httpx import Response
+from httpx2 import Response
 
 from runyard import NotFound, PermissionDenied
 from runyard.monitoring.metrics import exposition

@@ -40,7 +40,7 @@ def run_demo() -> None:
     _say("Everything is stopped and deleted. For data that lasts: runyard up")
 
 
-def _start_fleet(cleanup: ExitStack) -> "_Demo":
+def _start_fleet(cleanup: ExitStack) -> _Demo:
     _say("Starting Postgres, Redis, a scheduler and three agents.")
     home = Path(cleanup.enter_context(TemporaryDirectory(prefix="runyard-demo-")))
     urls = cleanup.enter_context(running_stack(home)).urls

@@ -3,6 +3,7 @@
 import gc
 import sys
 from typing import Annotated
+lazy from importlib.metadata import version
 
 import typer
 
@@ -55,8 +56,6 @@ def _root(
 
 
 def _version() -> str:
-    from importlib.metadata import version
-
     return f"runyard {version('runyard')}"
 
 
@@ -78,5 +77,5 @@ def run(arguments: list[str]) -> int:
     except (RunyardError, TimeoutError) as error:
         report(str(error))
         return 1
-    except (typer.Abort, KeyboardInterrupt):
+    except typer.Abort, KeyboardInterrupt:
         return 130

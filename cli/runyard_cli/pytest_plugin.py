@@ -3,22 +3,22 @@
 Every pytest run loads this wherever Runyard is installed, so imports wait until a fixture is used.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
+lazy from uuid import uuid4
 
 import pytest
 
-if TYPE_CHECKING:
-    from runyard.client import Client
-    from runyard.processes.tree import ProcessTree
-    from runyard.settings import StoreUrls
+lazy from runyard.client import Client
+lazy from runyard.processes.tree import ProcessTree, python_command
+lazy from runyard.settings import StoreUrls
+lazy from runyard.slots.vault import PREFIX, variable_for
+lazy from runyard.stores.migrate import migrate
+lazy from runyard_cli.embedded.stack import running_stack
 
 _START_SECONDS = 60
 
@@ -58,9 +58,6 @@ class Services(ExitStack):
         secrets: Mapping[str, str] | None,
         ready: str,
     ) -> None:
-        from runyard.processes.tree import ProcessTree, python_command
-        from runyard.slots.vault import PREFIX, variable_for
-
         self._started += 1
         log = self._folder / f"{arguments[0]}-{self._started}.log"
         command = python_command("runyard_cli", *arguments, *(["-A", str(app)] if app else []))
@@ -87,8 +84,6 @@ def _end(service: ProcessTree, log: Path) -> None:
 @pytest.fixture(scope="session")
 def runyard_stores(tmp_path_factory: pytest.TempPathFactory) -> Iterator[StoreUrls]:
     """The URLs of a Postgres and a Redis that last for this test session."""
-    from runyard_cli.embedded.stack import running_stack
-
     with running_stack(tmp_path_factory.mktemp("runyard-stores")) as stack:
         yield stack.urls
 
@@ -100,11 +95,6 @@ def runyard_client(
     monkeypatch: pytest.MonkeyPatch,
 ) -> Iterator[Client]:
     """A client on a new namespace. During the test, a plain `Client()` finds the same one."""
-    from uuid import uuid4
-
-    from runyard.client import Client
-    from runyard.stores.migrate import migrate
-
     # Neither the stores nor the secrets of the developer's own installation may be reached.
     for name in [name for name in os.environ if name.upper().startswith("RUNYARD_SECRET")]:
         monkeypatch.delenv(name)

@@ -1,7 +1,7 @@
-"""Runyard: run queues for a fleet of machines."""
+"""Runyard: run queues for a fleet of machines.
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+Names load on first use, so that `runyard --help` and slot processes do not pay for the stores.
+"""
 
 from runyard.errors import (
     Changed,
@@ -14,66 +14,33 @@ from runyard.errors import (
     RunyardError,
     Unavailable,
 )
-
-if TYPE_CHECKING:
-    from runyard.access.models import AuditEntry, Connection, Role, Team, Token, User
-    from runyard.asynchronous import AsyncClient
-    from runyard.client import Client
-    from runyard.fleet.models import Group, Limit, Machine
-    from runyard.flows.app import App
-    from runyard.flows.catalog import FlowInfo
-    from runyard.flows.context import Context
-    from runyard.forecasts.forecast import Forecast
-    from runyard.handlers.workflow import WorkflowContext
-    from runyard.jobs.codes import JobError, StateCode, StatusCode
-    from runyard.jobs.explain import JobExplanation, JobReason
-    from runyard.jobs.models import Event, Job, Schedule
-    from runyard.recurrence.rule import occurrences
-    from runyard.runs.explain import Explanation, Reason
-    from runyard.runs.models import (
-        Batch,
-        HistoryEntry,
-        Mode,
-        Priority,
-        Progress,
-        QueueEntry,
-        QueueStatus,
-        Run,
-        State,
-    )
-    from runyard.stores.attachments import Attachment
-    from runyard.worklists.models import Submission
-
-# Loaded on first use, so that `runyard --help` and slot processes do not pay for the stores.
-_LAZY = {
-    "access.models": ("AuditEntry", "Connection", "Role", "Team", "Token", "User"),
-    "asynchronous": ("AsyncClient",),
-    "client": ("Client",),
-    "fleet.models": ("Group", "Limit", "Machine"),
-    "flows.app": ("App",),
-    "flows.catalog": ("FlowInfo",),
-    "flows.context": ("Context",),
-    "forecasts.forecast": ("Forecast",),
-    "handlers.workflow": ("WorkflowContext",),
-    "jobs.codes": ("JobError", "StateCode", "StatusCode"),
-    "jobs.explain": ("JobExplanation", "JobReason"),
-    "jobs.models": ("Event", "Job", "Schedule"),
-    "recurrence.rule": ("occurrences",),
-    "runs.explain": ("Explanation", "Reason"),
-    "runs.models": (
-        "Batch",
-        "HistoryEntry",
-        "Mode",
-        "Priority",
-        "Progress",
-        "QueueEntry",
-        "QueueStatus",
-        "Run",
-        "State",
-    ),
-    "stores.attachments": ("Attachment",),
-    "worklists.models": ("Submission",),
-}
+lazy from runyard.access.models import AuditEntry, Connection, Role, Team, Token, User
+lazy from runyard.asynchronous import AsyncClient
+lazy from runyard.client import Client
+lazy from runyard.fleet.models import Group, Limit, Machine
+lazy from runyard.flows.app import App
+lazy from runyard.flows.catalog import FlowInfo
+lazy from runyard.flows.context import Context
+lazy from runyard.forecasts.forecast import Forecast
+lazy from runyard.handlers.workflow import WorkflowContext
+lazy from runyard.jobs.codes import JobError, StateCode, StatusCode
+lazy from runyard.jobs.explain import JobExplanation, JobReason
+lazy from runyard.jobs.models import Event, Job, Schedule
+lazy from runyard.recurrence.rule import occurrences
+lazy from runyard.runs.explain import Explanation, Reason
+lazy from runyard.runs.models import (
+    Batch,
+    HistoryEntry,
+    Mode,
+    Priority,
+    Progress,
+    QueueEntry,
+    QueueStatus,
+    Run,
+    State,
+)
+lazy from runyard.stores.attachments import Attachment
+lazy from runyard.worklists.models import Submission
 
 __all__ = [
     "App",
@@ -124,12 +91,3 @@ __all__ = [
     "WorkflowContext",
     "occurrences",
 ]
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        for module, names in _LAZY.items():
-            if name in names:
-                value = globals()[name] = getattr(import_module(f"runyard.{module}"), name)
-                return value
-        raise AttributeError(f"module 'runyard' has no attribute {name!r}")

@@ -1,12 +1,10 @@
 """On whose behalf, and from within what, a client makes its calls."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 from uuid import UUID
 
-if TYPE_CHECKING:
-    from runyard.access.grants import Grants
-    from runyard.stores.enlisting import Transaction
+lazy from runyard.access.grants import Grants
+lazy from runyard.stores.enlisting import Transaction
 
 
 @dataclass(frozen=True)
@@ -15,12 +13,12 @@ class Caller:
     # The team that is to own the jobs that it starts.
     team: UUID | None = None
     # Read once for a request. Otherwise they are read for each call, so that changes show at once.
-    grants: "Grants | None" = None
+    grants: Grants | None = None
     # That of the job or event being handled, and 0 outside of any.
     depth: int = 0
     # Within a synchronous step or a parent flow's call, what is submitted joins this.
-    transaction: "Transaction | None" = None
+    transaction: Transaction | None = None
     parent_id: UUID | None = None
 
-    def joining(self, given: "Transaction | None") -> "Transaction | None":
+    def joining(self, given: Transaction | None) -> Transaction | None:
         return self.transaction if given is None else given

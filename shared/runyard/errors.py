@@ -1,11 +1,11 @@
 """The exceptions that Runyard raises, and the one that flows raise."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
+lazy from difflib import get_close_matches
+lazy from uuid import UUID
 
 # Each command flow's keeper imports this module, so it imports little itself.
-if TYPE_CHECKING:
-    from uuid import UUID
 
 
 class RunyardError(Exception):
@@ -38,7 +38,7 @@ class Unavailable(RunyardError):
     If a submit may have been committed, `ids` holds the ids that its runs would have.
     """
 
-    ids: Sequence["UUID"] = ()
+    ids: Sequence[UUID] = ()
 
 
 class ChildFailed(RunyardError):
@@ -63,8 +63,6 @@ class Reject(Exception):
 
 def missing(kind: str, name: str, known: Iterable[str], otherwise: str) -> NotFound:
     """Word an unknown name, with the nearest known ones or else the next step."""
-    from difflib import get_close_matches
-
     by_folded = {candidate.casefold(): candidate for candidate in known}
     nearest = [repr(by_folded[match]) for match in get_close_matches(name.casefold(), by_folded)]
     advice = f"Did you mean {' or '.join(nearest)}?" if nearest else otherwise

@@ -8,7 +8,7 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import orjson
 from sqlalchemy import ColumnElement, Table, select
@@ -19,9 +19,7 @@ from runyard.runs import reading as run_reading
 from runyard.runs.models import State
 from runyard.stores.job_tables import job
 from runyard.stores.tables import run
-
-if TYPE_CHECKING:
-    from runyard.client import Client
+lazy from runyard.client import Client
 
 PAGE_ROWS = 500
 _RUN_COLUMNS = (
@@ -43,7 +41,7 @@ _FORMULA = re.compile(
 
 
 def runs_csv(
-    yard: "Client",
+    yard: Client,
     *,
     target: str | None = None,
     flow: str | None = None,
@@ -61,7 +59,7 @@ def runs_csv(
 
 
 def jobs_csv(
-    yard: "Client",
+    yard: Client,
     filter: str | None = None,
     *,
     name: str | None = None,
@@ -73,7 +71,7 @@ def jobs_csv(
 
 
 def _pages(
-    yard: "Client", table: Table, names: Sequence[str], wanted: list[ColumnElement[bool]]
+    yard: Client, table: Table, names: Sequence[str], wanted: list[ColumnElement[bool]]
 ) -> Iterator[str]:
     columns = select(*(table.c[name] for name in names))
     page = columns.where(yard.policy.visible(table), *wanted).order_by(table.c.id).limit(PAGE_ROWS)

@@ -12,7 +12,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import httpx
+import httpx2
 import pytest
 
 from deployment.servers import fetched, operate
@@ -158,7 +158,7 @@ def test_the_command_and_the_health_check_of_each_service_work(services, tmp_pat
         given = host.environment("agent")
         operate("access", "create-user", "admin", "--role=system-administrator", env=given)
         token = operate("access", "create-token", "admin", env=given)[1].split()[0]
-        with httpx.Client(timeout=PATIENCE, trust_env=False) as http:
+        with httpx2.Client(timeout=PATIENCE, trust_env=False) as http:
             api, bearer = f"{host.url('8000')}/api/data/v9.2/", {"Authorization": f"Bearer {token}"}
             flower, login = host.url("5555"), ("admin", PASSWORDS["FLOWER_PASSWORD"])
             assert {http.get(url).status_code for url in (api, flower)} == {401}

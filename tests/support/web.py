@@ -2,7 +2,7 @@
 
 import ssl
 
-import httpx
+import httpx2
 import trustme
 
 from runyard_cli.embedded.stack import free_port
@@ -52,7 +52,7 @@ class Web:
         return [f"--tls-cert={folder / 'cert.pem'}", f"--tls-key={folder / 'key.pem'}"]
 
 
-class Api(httpx.Client):
+class Api(httpx2.Client):
     """Options are keywords without their `$`: `api.rows("workflows", select="name")`."""
 
     def ask(self, path, headers=None, **options):

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 from uuid import UUID
 
 import typer
@@ -10,17 +10,15 @@ import typer
 from runyard.errors import InvalidInput
 from runyard_cli.commands.common import option, show
 from runyard_cli.text import printable
-
-if TYPE_CHECKING:
-    from runyard.jobs.api import Jobs
-    from runyard.runs.api import Runs
+lazy from runyard.jobs.api import Jobs
+lazy from runyard.runs.api import Runs
 
 FileName = Annotated[str | None, typer.Argument(help="One file, for standard output.")]
 SaveTo = Annotated[Path | None, option("A folder to save the latest of each into.", "--save")]
 
 
 def show_attachments(
-    owner: "Runs | Jobs", id: UUID, name: str | None, folder: Path | None, as_json: bool
+    owner: Runs | Jobs, id: UUID, name: str | None, folder: Path | None, as_json: bool
 ) -> None:
     if folder:
         for each in [name] if name else dict.fromkeys(it.name for it in owner.attachments(id)):

@@ -1,16 +1,15 @@
 """`runyard batch`."""
 
 import shlex
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from runyard_cli.commands.common import Json, Limit, Offset, client, note_more, option, show
 from runyard_cli.commands.runs import IncludeUnknown
 from runyard_cli.text import report
-
-if TYPE_CHECKING:
-    from runyard import Batch
+lazy from runyard import Batch
+lazy from runyard_cli.progress import watch_batch
 
 commands = typer.Typer(help="Count, await, cancel and retry the runs that share a batch name.")
 
@@ -42,8 +41,6 @@ def wait_for_batch(
     json: Json = False,
 ) -> None:
     """Wait for a batch, and exit 0 only if all of it succeeds."""
-    from runyard_cli.progress import watch_batch
-
     _show_end(watch_batch(client(), name, timeout), json)
 
 
@@ -78,7 +75,7 @@ def retry(
     return None
 
 
-def _show_end(batch: "Batch", as_json: bool) -> None:
+def _show_end(batch: Batch, as_json: bool) -> None:
     show(batch, as_json)
     if others := batch.total - batch.succeeded:
         listing = f"runyard run list --batch {shlex.quote(batch.name)}"

@@ -4,16 +4,15 @@ import sys
 from datetime import datetime
 from enum import StrEnum
 from json import loads
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 from zoneinfo import ZoneInfo, available_timezones
 
 import typer
 
 from runyard.errors import InvalidInput
 from runyard_cli.text import printable
-
-if TYPE_CHECKING:
-    from runyard import Client
+lazy from runyard import Client
+lazy from runyard_cli import views
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -26,15 +25,11 @@ class Switch(StrEnum):
 OnOrOff = Annotated[Switch, typer.Argument(case_sensitive=False)]
 
 
-def client() -> "Client":
-    from runyard import Client
-
+def client() -> Client:
     return Client()
 
 
 def show(result: Any, as_json: bool, empty: str = "None.") -> None:
-    from runyard_cli import views
-
     views.show(result, as_json, empty)
 
 
@@ -89,5 +84,5 @@ def parsed_time(flag: str, text: str | None, timezone: str | None = None) -> dat
         if timezone and timezone in available_timezones() and not moment.tzinfo:
             return moment.replace(tzinfo=ZoneInfo(timezone))
         return moment.astimezone()
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise InvalidInput(f"{flag}: write a time like 2027-01-31 or 2027-01-31T09:30.") from None

@@ -12,6 +12,7 @@ import typer
 from runyard.errors import InvalidInput
 from runyard_cli.commands.common import RunState, Since, Until, client, option, parsed_time
 from runyard_cli.text import printable
+lazy from runyard.export import jobs_csv, runs_csv
 
 commands = typer.Typer(help="Write runs or jobs as CSV that is safe to open in a spreadsheet.")
 
@@ -30,8 +31,6 @@ def runs(
     output: Output = None,
 ) -> None:
     """Export runs, oldest first."""
-    from runyard.export import runs_csv
-
     pages = runs_csv(
         client(),
         target=target,
@@ -53,8 +52,6 @@ def jobs(
     output: Output = None,
 ) -> None:
     """Export jobs, oldest first."""
-    from runyard.export import jobs_csv
-
     yard = client()
     _write(jobs_csv(yard, filter, name=name, parent=parent and yard.jobs.find(parent)), output)
 

@@ -1,6 +1,6 @@
 """`runyard job`, `runyard diagnose` and `runyard doctor`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 from uuid import UUID
 
 import typer
@@ -19,10 +19,11 @@ from runyard_cli.commands.common import (
     show_log,
 )
 from runyard_cli.text import printable, report
-
-if TYPE_CHECKING:
-    from runyard import Job
-    from runyard.jobs.api import Jobs
+lazy from runyard import Job
+lazy from runyard.doctor import problems
+lazy from runyard.jobs.api import Jobs
+lazy from runyard.jobs.diagnose import QUERIES
+lazy from runyard_cli import views
 
 top_commands = typer.Typer()
 commands = typer.Typer(help="Start, see and steer system jobs and parent flows.")
@@ -184,9 +185,6 @@ def diagnose(
     json: Json = False,
 ) -> None:
     """Count jobs by state, type and storage, largest first."""
-    from runyard.jobs.diagnose import QUERIES
-    from runyard_cli import views
-
     jobs = client().jobs
     results: dict[str, Any] = {each: jobs.diagnose(each) for each in ([name] if name else QUERIES)}
     if json:
@@ -206,26 +204,24 @@ def doctor(
     json: Json = False,
 ) -> None:
     """Look for what stops or slows this installation. Exits 1 if there is anything."""
-    from runyard.doctor import problems
-
     found = problems(client(), older_than)
     show(found, json) if json else print(printable("\n".join(found)) or "Nothing is wrong.")
     raise typer.Exit(bool(found))
 
 
-def _found(part: str) -> tuple["Jobs", UUID]:
+def _found(part: str) -> tuple[Jobs, UUID]:
     jobs = client().jobs
     return jobs, jobs.find(part)
 
 
-def warn_if_unserved(jobs: "Jobs", handler: str) -> None:
+def warn_if_unserved(jobs: Jobs, handler: str) -> None:
     if not jobs.is_served(handler):
         typer.echo(
             printable(f"No worker has the handler {handler} yet, so it will wait."), err=True
         )
 
 
-def _show_new(jobs: "Jobs", job: "Job", wait: bool, as_json: bool) -> None:
+def _show_new(jobs: Jobs, job: Job, wait: bool, as_json: bool) -> None:
     warn_if_unserved(jobs, job.handler)
     if wait:
         typer.echo(f"Waiting for job {job.id}.", err=True)
@@ -236,7 +232,7 @@ def _show_new(jobs: "Jobs", job: "Job", wait: bool, as_json: bool) -> None:
         print(job.id)
 
 
-def _show_end(job: "Job", as_json: bool) -> None:
+def _show_end(job: Job, as_json: bool) -> None:
     show(job, as_json)
     if job.status_code != job.status_code.SUCCEEDED:
         report(f"The job ended as {job.status_code.label}. {job.friendly_message or ''}")

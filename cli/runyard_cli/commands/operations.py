@@ -3,10 +3,14 @@
 import socket
 
 import typer
+lazy from sqlalchemy import func, select
 
 from runyard.errors import Unavailable
 from runyard_cli.commands.common import client
 from runyard_cli.text import printable
+lazy from runyard import restoring
+lazy from runyard.restoring import hold_after_restore
+lazy from runyard.stores.tables import worker
 
 commands = typer.Typer()
 
@@ -17,8 +21,6 @@ def after_restore() -> None:
 
     Run it before any service starts.
     """
-    from runyard.restoring import hold_after_restore
-
     with client() as yard:
         hold = hold_after_restore(yard)
     print(printable(f"Groups put into maintenance: {', '.join(hold.groups) or 'none'}."))
@@ -31,8 +33,6 @@ def after_restore() -> None:
 @commands.command()
 def release_jobs() -> None:
     """Let jobs start again, after a restore."""
-    from runyard import restoring
-
     with client() as yard:
         restoring.release_jobs(yard)
     print("Released.")
@@ -41,10 +41,6 @@ def release_jobs() -> None:
 @commands.command()
 def health() -> None:
     """Exit 0 if an agent or a scheduler on this host holds a lease. For containers."""
-    from sqlalchemy import func, select
-
-    from runyard.stores.tables import worker
-
     host = socket.gethostname()
     live = select(worker.c.id).where(worker.c.host == host, worker.c.lease_until > func.now())
     with client() as yard:

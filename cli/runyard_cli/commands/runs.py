@@ -3,7 +3,7 @@
 import sys
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 from uuid import UUID
 
 import typer
@@ -25,10 +25,9 @@ from runyard_cli.commands.common import (
     show_log,
 )
 from runyard_cli.text import report
-
-if TYPE_CHECKING:
-    from runyard import Run
-    from runyard.runs.api import Runs
+lazy from runyard import Run
+lazy from runyard.runs.api import Runs
+lazy from runyard_cli import views
 
 top_commands = typer.Typer()
 commands = typer.Typer(help="See and steer runs.")
@@ -48,8 +47,6 @@ def queue(
     json: Json = False,
 ) -> None:
     """Show what is running in a group, and what is waiting, in order."""
-    from runyard_cli import views
-
     runs, shown = client().runs, None
     while True:
         entries = runs.queue(target, limit, offset)
@@ -166,12 +163,12 @@ def wait_for_run(
     show_end(runs.wait(run_id, timeout), json)
 
 
-def _found(part: str) -> tuple["Runs", UUID]:
+def _found(part: str) -> tuple[Runs, UUID]:
     runs = client().runs
     return runs, runs.find(part)
 
 
-def show_end(run: "Run", as_json: bool) -> None:
+def show_end(run: Run, as_json: bool) -> None:
     show(run, as_json)
     if run.state != "succeeded":
         report(f"The run ended as {run.state}. See `runyard run logs {run.id.hex[-8:]}`.")

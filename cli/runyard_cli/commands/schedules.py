@@ -1,6 +1,6 @@
 """`runyard schedule`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
 import typer
@@ -8,9 +8,7 @@ import typer
 from runyard_cli.commands.common import Json, client, option, parsed_pairs, parsed_time, show
 from runyard_cli.commands.jobs import Data, Start, Timezone, warn_if_unserved
 from runyard_cli.text import printable
-
-if TYPE_CHECKING:
-    from runyard import Schedule
+lazy from runyard import Schedule
 
 commands = typer.Typer(help="Start runs and jobs on a recurrence.")
 
@@ -111,7 +109,7 @@ def delete(name: str) -> None:
     print("Deleted.")
 
 
-def _show_times(schedule: "Schedule", as_json: bool) -> None:
+def _show_times(schedule: Schedule, as_json: bool) -> None:
     if as_json:
         return show(schedule, as_json)
     zone = ZoneInfo(schedule.timezone or "UTC")

@@ -12,6 +12,15 @@ import typer
 
 from runyard.errors import RunyardError
 from runyard_cli.text import report
+lazy from runyard.monitoring import logs
+lazy from runyard.settings import Settings
+lazy from runyard.stores.migrate import migrate as migrate_schema
+lazy from runyard_cli.demo import run_demo
+lazy from runyard_cli.flower import run_flower
+lazy from runyard_cli.up import run_up
+lazy from runyard_scheduler.service import run_scheduler
+lazy from runyard_web.server import run_web
+lazy from runyard_worker.agent import AgentOptions, run_agent
 
 commands = typer.Typer()
 
@@ -36,8 +45,6 @@ PoolOption = Annotated[
 @commands.command()
 def demo() -> None:
     """Work through a mixed queue on throw-away stores, and clean up."""
-    from runyard_cli.demo import run_demo
-
     run_demo()
 
 
@@ -58,8 +65,6 @@ def up(
     ] = False,
 ) -> None:
     """Start the stores, a scheduler, the web and an agent on this machine, with data that lasts."""
-    from runyard_cli.up import run_up
-
     single = {"app": app, "name": name, "group": group, "slots": slots, "pool": pool}
     arguments = [f"--{option}={value}" for option, value in single.items() if value is not None]
     arguments += [f"--label={label}" for label in labels or ()]
@@ -77,9 +82,6 @@ def up(
 @commands.command()
 def migrate() -> None:
     """Create or upgrade the schema."""
-    from runyard.settings import Settings
-    from runyard.stores.migrate import migrate as migrate_schema
-
     settings = Settings.load()
     migrate_schema(settings)
     print(f"The schema {settings.namespace} is up to date.")
@@ -101,8 +103,6 @@ def agent(
     ] = None,
 ) -> None:
     """Serve as a machine. SIGTERM or Ctrl-C drains it, and a second one stops it by force."""
-    from runyard_worker.agent import AgentOptions, run_agent
-
     default_name = (
         socket.gethostname() if simulate is None else f"{group or socket.gethostname()}-sim"
     )
@@ -126,8 +126,6 @@ def scheduler(
     pool: PoolOption = None,
 ) -> None:
     """Keep time for the fleet, and execute system jobs. Run one or more."""
-    from runyard_scheduler.service import run_scheduler
-
     _serve(lambda: run_scheduler(app, concurrency, pool == Pool.THREADS))
 
 
@@ -140,8 +138,6 @@ def web(
     listener: Annotated[int | None, typer.Option(hidden=True)] = None,
 ) -> None:
     """Serve the Web API and the console."""
-    from runyard_web.server import run_web
-
     _serve(lambda: run_web(host, port, tls_cert, tls_key, listener))
 
 
@@ -151,15 +147,10 @@ def flower(
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
 ) -> None:
     """Serve Flower for this installation, behind a password."""
-    from runyard_cli.flower import run_flower
-
     _serve(lambda: run_flower(host, port))
 
 
 def _serve(service: Callable[[], None]) -> NoReturn:
-    from runyard.monitoring import logs
-    from runyard.settings import Settings
-
     logs.set_up(Settings.load())
     status = 0
     try:

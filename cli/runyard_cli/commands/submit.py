@@ -3,18 +3,18 @@
 import gc
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
+lazy from pydantic_core import to_json
 
 from runyard.errors import InvalidInput
 from runyard.worklists.advice import options_as
 from runyard_cli.commands.common import Json, client, option, parsed_pairs, show
 from runyard_cli.commands.runs import show_end
 from runyard_cli.text import printable, report
-
-if TYPE_CHECKING:
-    from runyard.worklists.models import Submission
+lazy from runyard.worklists.models import Submission
+lazy from runyard_cli.progress import progress_bar, watch_list
 
 top_commands = typer.Typer()
 FLAGS = {
@@ -115,8 +115,6 @@ def _submit_run(flow: str, arguments: dict[str, Any], wait: bool, json: bool) ->
 
 
 def _submit_list(flow: str, path: Path, arguments: dict[str, Any], wait: bool, json: bool) -> None:
-    from runyard_cli.progress import progress_bar, watch_list
-
     yard = client()
     with progress_bar("Reading") as update:
 
@@ -151,9 +149,7 @@ def _submit_list(flow: str, path: Path, arguments: dict[str, Any], wait: bool, j
     return None
 
 
-def _summary(submission: "Submission") -> str:
-    from pydantic_core import to_json
-
+def _summary(submission: Submission) -> str:
     lines = []
     for row in submission.preview:
         about = ["new" if row.new else "already submitted", row.priority, row.mode, row.run_as]

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import platformdirs
+lazy import rattler
 
 from runyard.errors import Unavailable
 from runyard.processes import posix
@@ -52,7 +53,7 @@ def _major(program: Path) -> int:
     """0 for a program that cannot be run by the user who would have to."""
     try:
         said = subprocess.check_output([program, "--version"], cwd="/", **posix.unprivileged())
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         return 0
     found = re.search(rb"(\d+)(\.\d|beta|rc)", said)
     return int(found[1]) if found else 0
@@ -87,8 +88,6 @@ def fetch(name: str, wanted: str) -> Path:
 
 
 async def _install(wanted: str, prefix: Path) -> None:
-    import rattler
-
     downloads = _cache() / "downloads"
     records = await rattler.solve(
         ["conda-forge"],

@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Callable
 from datetime import datetime, timedelta
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import UUID
 
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select
@@ -19,9 +19,7 @@ from runyard.stores import access_tables as tables
 from runyard.stores.access_tables import system_user
 from runyard.stores.connect import Stores
 from runyard.values import Count, Moment, Name, account_of, checked, checked_name
-
-if TYPE_CHECKING:
-    from runyard.client import Client
+lazy from runyard.client import Client
 
 _PREFIX = "ryd_"
 _LINK_LASTS, _SESSION_LASTS = timedelta(hours=1), timedelta(hours=12)
@@ -30,7 +28,7 @@ _UNKNOWN = "The token is unknown, revoked or expired."
 
 
 class Access(Sharing):
-    def __init__(self, stores: Stores, policy: Policy, inside: Callable[..., "Client"]) -> None:
+    def __init__(self, stores: Stores, policy: Policy, inside: Callable[..., Client]) -> None:
         super().__init__(stores, policy)
         self._inside = inside
 
@@ -66,7 +64,7 @@ class Access(Sharing):
                 raise NotFound("There is no such token.")
             self._policy.audit(change, "revoke token", "user", gone[1], detail=gone[0])
 
-    def authenticate(self, token: str, *, session: bool = False) -> "Client":
+    def authenticate(self, token: str, *, session: bool = False) -> Client:
         """A client for one request, with what the token's user may do at this moment."""
         valid = _valid(token, "session" if session else "api")
         holder = select(_TOKEN.c.user_id).where(valid).scalar_subquery()

@@ -10,7 +10,7 @@ from concurrent import futures
 from contextlib import contextmanager
 from contextvars import copy_context
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from sqlalchemy import Connection
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_scoped_session
@@ -18,11 +18,10 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_scoped_s
 from runyard.errors import InvalidInput
 from runyard.stores.enlisting import StandIn
 
-_T = TypeVar("_T")
 _Request = tuple[Callable[[Connection], Any], futures.Future[Any]]
 
 
-async def within(transaction: object, function: Callable[..., _T]) -> _T:
+async def within[T](transaction: object, function: Callable[..., T]) -> T:
     """Call `function(transaction=...)`."""
     if isinstance(transaction, AsyncSession | async_scoped_session):
         transaction = await transaction.connection()
@@ -47,7 +46,7 @@ class _Bridge(StandIn):
         self._requests: asyncio.Queue[_Request | None] = asyncio.Queue()
         self._closed: futures.Future[None] = futures.Future()
 
-    async def serve(self, connection: AsyncConnection, function: Callable[..., _T]) -> _T:
+    async def serve[T](self, connection: AsyncConnection, function: Callable[..., T]) -> T:
         # In a shared pool, calls that wait for a transaction's locks could take all threads, and
         # leave none for that transaction to go on. The caller's own pool bounds their number.
         thread = futures.ThreadPoolExecutor(1, "runyard transaction")

@@ -19,9 +19,7 @@ from runyard.runs.api import Runs
 from runyard.runs.batches import Batches
 from runyard.runs.models import Run, RunRef
 from runyard.worklists.api import WorkLists
-
-if TYPE_CHECKING:
-    from runyard.asynchronous.client import AsyncClient
+lazy from runyard.asynchronous.client import AsyncClient
 
 
 class AsyncRuns(Resource):
@@ -192,12 +190,12 @@ class AsyncAccess(Resource):
     audit = twin(Access.audit)
 
     def __init__(
-        self, original: Access, threads: Threads, around: Callable[[Client], "AsyncClient"]
+        self, original: Access, threads: Threads, around: Callable[[Client], AsyncClient]
     ) -> None:
         super().__init__(original, threads)
         self._around = around
 
-    async def authenticate(self, token: str, *, session: bool = False) -> "AsyncClient":
+    async def authenticate(self, token: str, *, session: bool = False) -> AsyncClient:
         """A client for one request, with what the token's user may do at this moment."""
         check = partial(self._original.authenticate, token, session=session)
         return self._around(await self._threads.call(check))

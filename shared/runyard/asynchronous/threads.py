@@ -6,13 +6,12 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from itertools import cycle
-from typing import Any, TypeVar
+from typing import Any
 
 from greenlet import getcurrent, greenlet  # type: ignore[import-untyped]
 
 from runyard.stores.lookup import sleeper
 
-_T = TypeVar("_T")
 # Together they stay well within the client's pool of connections.
 _CALLERS, _WAITERS = 10, 2
 
@@ -31,11 +30,11 @@ class Threads:
         # By process id: a forked child has none of its parent's threads.
         self._by_process: dict[int, _Pools] = {}
 
-    async def call(self, function: Callable[[], _T]) -> _T:
+    async def call[T](self, function: Callable[[], T]) -> T:
         """If this is canceled, a call that has not begun never does, and any other is completed."""
         return await asyncio.wrap_future(self._pools.calls.submit(copy_context().run, function))
 
-    async def wait(self, function: Callable[[], _T]) -> _T:
+    async def wait[T](self, function: Callable[[], T]) -> T:
         """For a call that polls. It is set aside between two looks, and then holds no thread."""
         thread, polling = next(self._pools.waits), _Polling(function)
         try:
@@ -44,7 +43,7 @@ class Threads:
         except asyncio.CancelledError:
             thread.submit(polling.abandon)
             raise
-        result: _T = polling.result
+        result: T = polling.result
         return result
 
     async def finish(self) -> None:

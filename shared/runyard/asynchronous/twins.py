@@ -2,13 +2,10 @@
 
 from collections.abc import Callable, Coroutine
 from functools import partial, wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 
 from runyard.asynchronous.bridge import within
 from runyard.asynchronous.threads import Threads
-
-_P = ParamSpec("_P")
-_T = TypeVar("_T")
 
 
 class Resource:
@@ -17,15 +14,15 @@ class Resource:
         self._threads = threads
 
 
-def twin(
-    method: Callable[Concatenate[Any, _P], _T], *, waits: bool = False
-) -> Callable[Concatenate[Any, _P], Coroutine[Any, Any, _T]]:
+def twin[**P, T](
+    method: Callable[Concatenate[Any, P], T], *, waits: bool = False
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
     """`waits` is for a call that may poll for as long as some work lasts."""
 
     @wraps(method)
-    async def call(self: Resource, /, *arguments: _P.args, **options: _P.kwargs) -> _T:
+    async def call(self: Resource, /, *arguments: P.args, **options: P.kwargs) -> T:
         # By name, so that a test's patch of the original holds here too.
-        bound: Callable[..., _T] = partial(
+        bound: Callable[..., T] = partial(
             getattr(self._original, method.__name__), *arguments, **options
         )
         if (transaction := options.get("transaction")) is not None:

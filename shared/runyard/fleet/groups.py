@@ -1,5 +1,6 @@
 """`Client.groups`."""
 
+import builtins
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import EllipsisType
@@ -101,12 +102,12 @@ class Groups:
             return found
         raise no_such_group(self._stores.postgres, name, "group", self._policy.visible(group))
 
-    def _where(self, *conditions: ColumnElement[bool]) -> list[Group]:
+    def _where(self, *conditions: ColumnElement[bool]) -> builtins.list[Group]:
         shown = _GROUPS.add_columns(self._policy.shown(group.c.limits).label("limits"))
         rows = self._stores.postgres.rows(shown.where(self._policy.visible(group), *conditions))
         return [Group.model_validate(row._asdict()) for row in rows]
 
-    def list(self) -> list[Group]:
+    def list(self) -> builtins.list[Group]:
         return self._where()
 
     def delete(self, name: str) -> None:

@@ -1,5 +1,6 @@
 """`Client.machines`."""
 
+import builtins
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -115,7 +116,7 @@ class Machines:
             self._policy.audit(change.connection, action, "machine", name, detail=detail)
             yield change
 
-    def _where(self, *conditions: ColumnElement[bool]) -> list[Machine]:
+    def _where(self, *conditions: ColumnElement[bool]) -> builtins.list[Machine]:
         policy, postgres = self._policy, self._stores.postgres
         shown = _MACHINES.where(policy.visible(machine), *conditions).add_columns(
             _RUNNING.where(policy.visible(run)).scalar_subquery().label("running"),
@@ -134,7 +135,7 @@ class Machines:
             for row in rows
         ]
 
-    def list(self, group: str | None = None) -> list[Machine]:
+    def list(self, group: str | None = None) -> builtins.list[Machine]:
         if group is None:
             return self._where()
         require_group(self._stores.postgres, group, "group", self._policy.visible(tables.group))

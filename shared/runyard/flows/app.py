@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypedDict, TypeVar, Unpack, overload
+from typing import Annotated, Any, Literal, TypedDict, Unpack, overload
 
 from pydantic import Field
 
@@ -22,8 +22,6 @@ from runyard.jobs.codes import (
     WORKFLOW,
 )
 from runyard.values import Count, Name, checked, checked_name
-
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 class _Options(TypedDict, total=False):
@@ -47,10 +45,10 @@ class App:
         self.flow(simulate)
 
     @overload
-    def flow(self, function: _Function, /) -> _Function: ...
+    def flow[F: Callable[..., Any]](self, function: F, /) -> F: ...
 
     @overload
-    def flow(
+    def flow[F: Callable[..., Any]](
         self,
         /,
         *,
@@ -59,11 +57,11 @@ class App:
         retries: int = 0,
         requires: Iterable[str] = (),
         retry_on: RetryOn = (),
-    ) -> Callable[[_Function], _Function]: ...
+    ) -> Callable[[F], F]: ...
 
-    def flow(
+    def flow[F: Callable[..., Any]](
         self,
-        function: _Function | None = None,
+        function: F | None = None,
         /,
         *,
         name: str | None = None,
@@ -71,10 +69,10 @@ class App:
         retries: int = 0,
         requires: Iterable[str] = (),
         retry_on: RetryOn = (),
-    ) -> _Function | Callable[[_Function], _Function]:
+    ) -> F | Callable[[F], F]:
         """Declare a function as a flow. It takes a `Context`, then its inputs by keyword."""
 
-        def declare(function: _Function) -> _Function:
+        def declare(function: F) -> F:
             if not callable(function):
                 raise InvalidInput("To name a flow, write @app.flow(name=...).")
             self._add(
@@ -102,10 +100,10 @@ class App:
         self._add(CommandFlow(name, command, cwd, env or {}, secrets, timeout, retries, requires))
 
     @overload
-    def job(self, function: _Function, /) -> _Function: ...
+    def job[F: Callable[..., Any]](self, function: F, /) -> F: ...
 
     @overload
-    def job(self, /, **options: Unpack[_JobOptions]) -> Callable[[_Function], _Function]: ...
+    def job[F: Callable[..., Any]](self, /, **options: Unpack[_JobOptions]) -> Callable[[F], F]: ...
 
     def job(self, function: Any = None, /, **options: Unpack[_JobOptions]) -> Any:
         """Declare a job's handler. It takes a `Context`, then the job's data by keyword."""
@@ -115,16 +113,18 @@ class App:
         return self._declaring(function, partial(Handler, **options))
 
     @overload
-    def workflow(self, function: _Function, /) -> _Function: ...
+    def workflow[F: Callable[..., Any]](self, function: F, /) -> F: ...
 
     @overload
-    def workflow(self, /, **options: Unpack[_Options]) -> Callable[[_Function], _Function]: ...
+    def workflow[F: Callable[..., Any]](
+        self, /, **options: Unpack[_Options]
+    ) -> Callable[[F], F]: ...
 
     def workflow(self, function: Any = None, /, **options: Unpack[_Options]) -> Any:
         """Declare a parent flow. It takes a `WorkflowContext`, and is replayed when it wakes."""
         return self._declaring(function, partial(Workflow, **options))
 
-    def step(
+    def step[F: Callable[..., Any]](
         self,
         message: str,
         entity: str | None = None,
@@ -132,7 +132,7 @@ class App:
         mode: Literal["sync", "async"] = "async",
         rank: int = 1,
         **options: Unpack[_Options],
-    ) -> Callable[[_Function], _Function]:
+    ) -> Callable[[F], F]:
         """Declare a step for events with this message, about this entity or any."""
         checked_name("message", message)
         step = partial(Step, message=message, entity=entity, mode=mode, rank=rank, **options)

@@ -1,5 +1,6 @@
 """`Client.flows`: the flows that agents have registered."""
 
+import builtins
 from datetime import datetime
 from typing import Any
 from uuid import UUID
@@ -41,7 +42,9 @@ class Flows:
         advice = "No agent has registered it. Start one that does, or submit without the check."
         return missing("flow", name, (row.name for row in known), advice)
 
-    def _where(self, target: str | None, *conditions: ColumnElement[bool]) -> list[FlowInfo]:
+    def _where(
+        self, target: str | None, *conditions: ColumnElement[bool]
+    ) -> builtins.list[FlowInfo]:
         declared = flow_schema.c
         schema = select(declared.inputs).where(declared.flow == flow.c.name).limit(1)
         best = schema.order_by(declared.group_name != (target or ""), declared.declared_on.desc())
@@ -49,5 +52,5 @@ class Flows:
         rows = self._stores.postgres.rows(flows.where(self._policy.visible(flow), *conditions))
         return [FlowInfo.model_validate(row._asdict()) for row in rows]
 
-    def list(self) -> list[FlowInfo]:
+    def list(self) -> builtins.list[FlowInfo]:
         return self._where(None)

@@ -4,7 +4,7 @@ import logging
 from functools import cache, cached_property
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 from uuid import UUID
 
 from pydantic import Field
@@ -13,14 +13,13 @@ from runyard.errors import InvalidInput, InvalidState
 from runyard.slots import masking
 from runyard.slots.attempt import Attempt
 from runyard.values import MAX_DATA_BYTES, MAX_MESSAGE, checked, checked_name, escaped
-
-if TYPE_CHECKING:
-    from runyard.client import Client
-    from runyard.flows.app import App
+lazy from runyard.client import Client
+lazy from runyard.flows.app import App
+lazy from runyard.stores.patience import Patience
 
 _Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)] | None
 _LINE = logging.Formatter("%(asctime)s %(levelname)s %(message)s")
-_served: list["App"] = []
+_served: list[App] = []
 
 
 class Context:
@@ -63,7 +62,7 @@ class Context:
         return self.canceled
 
     @cached_property
-    def client(self) -> "Client":
+    def client(self) -> Client:
         """It acts as the owner of the run or job."""
         return process_client().for_run(self.id)
 
@@ -122,17 +121,14 @@ class Context:
         return logger
 
 
-def serve_app(app: "App") -> None:
+def serve_app(app: App) -> None:
     """Name the app whose steps `ctx.client` publishes to."""
     _served[:] = [app]
 
 
 @cache
-def process_client() -> "Client":
+def process_client() -> Client:
     """Its caller holds a slot, so it gives up on a silent connection sooner than others do."""
-    from runyard.client import Client
-    from runyard.stores.patience import Patience
-
     yard = Client(app=_served[0] if _served else None)
     yard.stores.patience = Patience(max(5.0, yard.settings.lease_seconds))
     return yard

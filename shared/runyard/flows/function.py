@@ -3,17 +3,18 @@
 import inspect
 import os
 import traceback
+from annotationlib import Format
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Annotated, Any, NotRequired, get_type_hints
+from typing import Annotated, Any, NotRequired, TypedDict, get_type_hints
+lazy import asyncio
 
 import orjson
 from pydantic import ConfigDict, TypeAdapter, ValidationError, with_config
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
-from typing_extensions import TypedDict
 
 from runyard.errors import InvalidInput, Reject
 from runyard.flows.context import Context
@@ -45,7 +46,7 @@ class FunctionFlow(Flow):
         if self.retry_on and not retries:
             raise InvalidInput(f"{name}: retry_on needs retries, which says how many")
         self._function = function
-        parameters = list(inspect.signature(function).parameters.values())
+        parameters = list(signature_of(function).parameters.values())
         self._inputs = parameters[1:]
         if not parameters or not _is_context(parameters[0]):
             raise InvalidInput(f"{name}: its first parameter must be `ctx: Context`")
@@ -139,6 +140,11 @@ class _LenientSchema(GenerateJsonSchema):
         pass
 
 
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """Its annotations may name what is defined later, or only for type checkers."""
+    return inspect.signature(function, annotation_format=Format.FORWARDREF)
+
+
 def _is_context(parameter: inspect.Parameter) -> bool:
     annotation = parameter.annotation
     return annotation in (parameter.empty, Any) or "Context" in str(annotation)
@@ -173,8 +179,6 @@ def _crash(attempt: Attempt, error: BaseException) -> Result:
 
 
 def _await(awaitable: Awaitable[Any], attempt: Attempt) -> Any:
-    import asyncio  # Slot processes of plain flows start sooner without it.
-
     async def main() -> Any:
         task, loop = asyncio.ensure_future(awaitable), asyncio.get_running_loop()
 

@@ -73,7 +73,7 @@ class Rehearsal:
     def _limits_of(self, run: Any) -> list[Units]:
         return [units for flows, units in self._limits if run.flow in flows]
 
-    def _pools_for(self, run: Any) -> list["_Pool"]:
+    def _pools_for(self, run: Any) -> list[_Pool]:
         """Those that are capable of it."""
         if (kind := (run.flow, *run.requires)) not in self._capable:
             self._capable[kind] = [

@@ -4,7 +4,7 @@ import logging
 import socket
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 from uuid import uuid4
 
 from runyard.errors import InvalidState
@@ -12,10 +12,8 @@ from runyard.flows.context import Context, process_client
 from runyard.slots.attempt import Attempt, Result
 from runyard.slots.output import current_attempt
 from runyard.slots.vault import Vault
-
-if TYPE_CHECKING:
-    from runyard.client import Client
-    from runyard.handlers.progress import Progress
+lazy from runyard.client import Client
+lazy from runyard.handlers.progress import Progress
 
 
 class Interrupted(BaseException):
@@ -26,7 +24,7 @@ class JobContext(Context):
     interruption: Result | None = None
 
     @cached_property
-    def client(self) -> "Client":
+    def client(self) -> Client:
         return self.record.patiently(lambda: process_client().for_job(self.id))
 
     @cached_property
@@ -49,16 +47,14 @@ class JobContext(Context):
         raise Interrupted
 
     @cached_property
-    def record(self) -> "Progress":
-        from runyard.handlers.progress import Progress
-
+    def record(self) -> Progress:
         return Progress(process_client().stores, self._attempt, self.interrupt)
 
 
 class StepContext(Context):
     """That of a synchronous step, which is no job: it runs inside `publish`."""
 
-    def __init__(self, name: str, client: "Client", transaction: Any) -> None:
+    def __init__(self, name: str, client: Client, transaction: Any) -> None:
         super().__init__(Attempt(str(uuid4()), 1, name, "", socket.gethostname()))
         self.client = client
         self.transaction = transaction

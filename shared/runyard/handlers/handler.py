@@ -2,21 +2,20 @@
 
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from runyard.errors import InvalidInput
 from runyard.flows.context import Context
-from runyard.flows.function import FunctionFlow
+from runyard.flows.function import FunctionFlow, signature_of
 from runyard.handlers.context import JobContext, StepContext
 from runyard.jobs.codes import ASYNC_REQUEST, SYSTEM_EVENT, WORKFLOW
 from runyard.jobs.models import Event
 from runyard.slots.attempt import Attempt, Result
 from runyard.values import Name, checked
-
-if TYPE_CHECKING:
-    from runyard.client import Client
+lazy from runyard.client import Client
+lazy from runyard.handlers.workflow import WorkflowContext
 
 _Cap = Annotated[int, Field(ge=1, lt=2**31)] | None
 
@@ -64,13 +63,9 @@ class Workflow(Handler):
         super().__init__(function, operation_type=WORKFLOW, **options)
 
     def _context(self, attempt: Attempt) -> Context:
-        from runyard.handlers.workflow import WorkflowContext  # It loads the stores' drivers.
-
         return WorkflowContext(attempt)
 
     def _outcome(self, attempt: Attempt, context: Context) -> Result:
-        from runyard.handlers.workflow import WorkflowContext
-
         assert isinstance(context, WorkflowContext)
         try:
             result = super()._outcome(attempt, context)
@@ -105,7 +100,7 @@ class Step(Handler):
         if self.mode == "async":
             self.listens_for = self._message, self._entity
         try:
-            inspect.signature(function).bind(None, None)
+            signature_of(function).bind(None, None)
         except TypeError:
             raise InvalidInput(f"{self.name}: a step takes (ctx: Context, event: Event)") from None
         if self.mode == "sync" and inspect.iscoroutinefunction(function):
@@ -114,5 +109,5 @@ class Step(Handler):
     def matches(self, message: str, entity: str) -> bool:
         return message.casefold() == self._message and self._entity in ("", entity.casefold())
 
-    def call_now(self, client: "Client", transaction: Any, event: Event) -> None:
+    def call_now(self, client: Client, transaction: Any, event: Event) -> None:
         self._function(StepContext(self.name, client, transaction), event)

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 from uuid import UUID
 
 import orjson
@@ -17,7 +17,6 @@ from runyard.stores.job_tables import job
 from runyard.stores.postgres import as_json
 from runyard.values import MAX_MESSAGE, MAX_NAME, escaped, to_json
 
-_T = TypeVar("_T")
 _STOPPED = Result("released")
 
 
@@ -77,7 +76,7 @@ class Progress:
     def name_stage(self, name: str) -> None:
         self._write(workflow_stage_name=escaped(str(name), MAX_NAME))
 
-    def patiently(self, action: Callable[[], _T]) -> _T:
+    def patiently[T](self, action: Callable[[], T]) -> T:
         """An outage is no fault of the job's. If it lasts, the worker stops the attempt."""
         while True:
             try:

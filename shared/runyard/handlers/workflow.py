@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
-from typing import Annotated, Any, NoReturn, TypeVar, overload
+from typing import Annotated, Any, NoReturn, overload
 
 import orjson
 from pydantic import Field
@@ -17,7 +17,6 @@ from runyard.runs.models import Run
 from runyard.slots.attempt import Result
 from runyard.values import checked, to_json
 
-_Child = TypeVar("_Child", bound=Run | Job)
 _Pause = Annotated[timedelta, Field(ge=timedelta(0), le=timedelta(days=3650))]
 
 
@@ -40,10 +39,12 @@ class WorkflowContext(JobContext):
         return self._enqueue("enqueue_many", list(jobs))
 
     @overload
-    def wait(self, children: _Child, *, check: bool = True) -> _Child: ...
+    def wait[Child: Run | Job](self, children: Child, *, check: bool = True) -> Child: ...
 
     @overload
-    def wait(self, children: Iterable[_Child], *, check: bool = True) -> list[_Child]: ...
+    def wait[Child: Run | Job](
+        self, children: Iterable[Child], *, check: bool = True
+    ) -> list[Child]: ...
 
     def wait(self, children: Any, *, check: bool = True) -> Any:
         """Suspend until all have ended. With `check`, raise `ChildFailed` unless all succeeded."""

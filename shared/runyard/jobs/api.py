@@ -73,7 +73,7 @@ class Jobs:
 
     def enqueue_many(
         self, jobs: Iterable[Mapping[str, Any]], *, transaction: Transaction | None = None
-    ) -> list[Job]:
+    ) -> builtins.list[Job]:
         """Enqueue in this order, all or none. Each is a dict of the arguments of `enqueue`."""
         rows = checked_rows("jobs", jobs, partial(checked_row, self._caller))
         self._policy.require_shared(row["handler"] for row in rows)
@@ -224,7 +224,7 @@ class Jobs:
         step = _Step(lambda change, row: change.act(row, action, until), until or "")
         return self._change(action, {id_of(id): step})[0]
 
-    def _change(self, action: str, steps: dict[UUID, "_Step"]) -> builtins.list[Job]:
+    def _change(self, action: str, steps: dict[UUID, _Step]) -> builtins.list[Job]:
         """Take a step on each job, in one transaction, if the caller may."""
         policy, privilege = (
             self._policy,
@@ -265,7 +265,7 @@ class Jobs:
         parent: JobRef | None = None,
         limit: int = 100,
         offset: int = 0,
-    ) -> list[Job]:
+    ) -> builtins.list[Job]:
         """Jobs, newest first. `filter` is OData, such as "statuscode eq 30"."""
         wanted = reading.filters(self._policy, filter, name, parent)
         limit, offset = checked("limit", Count, limit), checked("offset", Count, offset)

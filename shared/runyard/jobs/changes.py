@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any
 from uuid import UUID
 
 from sqlalchemy import ColumnElement, Connection, delete, func, select, update
@@ -17,7 +17,6 @@ from runyard.stores.connect import Stores
 from runyard.stores.job_tables import job
 from runyard.stores.postgres import Rows, is_deadlock
 
-_T = TypeVar("_T")
 _BULKY = ("data", "saved", "output", "message")
 _LOCKED = select(*(it.label(it.key) for it in job.c if it.key not in _BULKY))
 NOT_WAITING: dict[str, Any] = {
@@ -97,7 +96,7 @@ class JobChange:
             self.set_status(row, StatusCode.CANCELED, error_code=JobError.CANCELED, **values)
 
 
-def change_jobs(stores: Stores, user: str | None, work: Callable[[JobChange], _T]) -> _T:
+def change_jobs[T](stores: Stores, user: str | None, work: Callable[[JobChange], T]) -> T:
     """Do `work` in a transaction. Tokens and families can deadlock, so it may be done again."""
     while True:
         try:

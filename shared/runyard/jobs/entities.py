@@ -27,6 +27,7 @@ from runyard.stores.access_tables import business_unit, system_user, team, team_
 from runyard.stores.job_tables import file_attachment, handler, job
 from runyard.stores.tables import flow, group, machine, run, worker
 from runyard.values import checked
+lazy from runyard.query.parse import parse_filter
 
 FLOW_SESSION_STATUS = {"running": 2, "queued": 3, "succeeded": 4, "canceled": 7, "failed": 8}
 _MAINTENANCE = {0: "Active", 2: "Maintenance"}
@@ -259,8 +260,6 @@ ENTITIES = {
 
 def matching(policy: Policy, entity: Entity, filter: str) -> ColumnElement[bool]:
     """The rows that this OData text selects, as the policy's user sees them."""
-    from runyard.query.parse import parse_filter  # Commands start sooner without the grammar.
-
     return compile_filter(parse_filter(checked("filter", str, filter)), entity, viewer_of(policy))
 
 

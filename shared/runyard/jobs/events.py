@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import UUID
 
 import orjson
@@ -20,9 +20,7 @@ from runyard.jobs.wake import wake_workers
 from runyard.stores.connect import Stores
 from runyard.stores.enlisting import Transaction, enlisted
 from runyard.values import MAX_DATA_BYTES, checked, checked_name, to_json
-
-if TYPE_CHECKING:
-    from runyard.client import Client
+lazy from runyard.client import Client
 
 
 class _StepRaised(Exception):
@@ -31,7 +29,7 @@ class _StepRaised(Exception):
 
 class Events:
     def __init__(
-        self, stores: Stores, caller: Caller, app: App | None, inside: Callable[..., "Client"]
+        self, stores: Stores, caller: Caller, app: App | None, inside: Callable[..., Client]
     ) -> None:
         self._stores = stores
         self._caller = caller

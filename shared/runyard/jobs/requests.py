@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from functools import lru_cache
 from hashlib import sha256
-from typing import Any, NotRequired
+from typing import Any, NotRequired, TypedDict
 
 import orjson
 from pydantic import ConfigDict, TypeAdapter, with_config
-from typing_extensions import TypedDict
 
 from runyard.caller import Caller
 from runyard.errors import InvalidInput, InvalidState

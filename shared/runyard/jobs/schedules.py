@@ -1,5 +1,6 @@
 """`Client.schedules`: named series, of a job or of a run."""
 
+import builtins
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
 from typing import Any
@@ -182,7 +183,7 @@ class Schedules:
     def _missing(self, name: str) -> NotFound:
         return missing("schedule", name, (it.name for it in self.list()), "Create it with `set`.")
 
-    def list(self) -> list[Schedule]:
+    def list(self) -> builtins.list[Schedule]:
         self._policy.require_reader("see schedules")
         return [_described(row._mapping) for row in self._stores.postgres.rows(_USERS)]
 

@@ -83,7 +83,7 @@ class Events:
             for kind, fields in events:
                 self._dispatcher.send(kind, **fields)
             self._dispatcher.flush()
-        except (KombuError, RedisError, OSError):  # Events are no record, so these are dropped.
+        except KombuError, RedisError, OSError:  # Events are no record, so these are dropped.
             self._dispatcher = None
             if connection:
                 connection.collect()

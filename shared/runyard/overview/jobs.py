@@ -23,7 +23,7 @@ from runyard.stores.tables import run
 class Branch:
     job: Job
     runs: list[Run] = field(default_factory=list)
-    branches: list["Branch"] = field(default_factory=list)
+    branches: list[Branch] = field(default_factory=list)
 
 
 def chain(yard: Client, member: Job, limit: int) -> list[Job]:

@@ -14,6 +14,8 @@ import time
 from contextlib import suppress
 from typing import Any
 
+lazy import psutil
+
 from runyard.processes import posix
 
 ASK, TERMINATE, KILL = b"a", b"t", b"k"
@@ -52,8 +54,6 @@ def _obey(child: int, spec: dict[str, Any]) -> None:
 
 
 def _signal_tree(how: str) -> None:
-    import psutil  # Most programs end by themselves, and need not wait for this import.
-
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
             getattr(process, how)()

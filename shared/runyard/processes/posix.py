@@ -9,6 +9,9 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
+lazy import fcntl
+lazy import pwd
+lazy import socket
 
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -67,8 +70,6 @@ def reset_in_forks(signum: int) -> None:
 
 def unprivileged() -> dict[str, Any]:
     """Options for `Popen` that give up root's rights, if this process has them."""
-    import pwd
-
     if os.geteuid() != 0:
         return {}
     nobody = pwd.getpwnam("nobody")
@@ -77,8 +78,6 @@ def unprivileged() -> dict[str, Any]:
 
 def try_lock(fd: int) -> bool:
     """Take a lock that lasts until the last copy of this descriptor is closed."""
-    import fcntl
-
     try:
         fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -93,7 +92,5 @@ def is_mine(path: os.PathLike[str]) -> bool:
 
 def hang_up(fd: int) -> None:
     """Wake whichever thread is waiting on this socket, and leave the closing to it."""
-    import socket
-
     with socket.socket(fileno=os.dup(fd)) as duplicate:
         duplicate.shutdown(socket.SHUT_RDWR)

@@ -22,7 +22,7 @@ class Link:
     """
 
     name: str
-    target: "Entity"
+    target: Entity
     here: str
     there: str
     lookup: str | None = None

@@ -64,7 +64,7 @@ class ConditionExpression(Payload):
 class FilterExpression(Payload):
     FilterOperator: Literal["And", "Or", 0, 1] = "And"
     Conditions: list[ConditionExpression] = []
-    Filters: list["FilterExpression"] = []
+    Filters: list[FilterExpression] = []
     IsQuickFindFilter: Literal[False] = False
 
     def tree(self, entity: Entity, level: int = 0) -> Filter | None:

@@ -50,7 +50,7 @@ def after(token: str, keys: Sequence[SortKey]) -> tuple[int, ColumnElement[bool]
         marks = [(key, _bound(key, value)) for key, value in zip(keys, values, strict=True)]
         if type(given) is not int or not 0 <= given < 2**53 or not marks:
             raise ValueError
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         raise InvalidInput("The paging token is damaged, or is that of another query.") from None
     level = [key.sql == value for key, value in marks]
     ways = [and_(*level[:n], key.past(value)) for n, (key, value) in enumerate(marks)]

@@ -44,7 +44,7 @@ def reading(
     annotations: Collection[str] = (),
     root: str = "",
     seconds: float = MAX_SECONDS,
-) -> Iterator["Reader"]:
+) -> Iterator[Reader]:
     """`root` is the address to which those of rows are relative."""
     with postgres.transaction("REPEATABLE READ", patient=True) as connection:
         try:

@@ -37,7 +37,7 @@ class Scope:
     # None for the entity's own table.
     alias: FromClause | None = None
     # What a path may start with besides a link: a lambda's variable, or a joined entity.
-    named: Mapping[str, "Scope"] = field(default_factory=dict)
+    named: Mapping[str, Scope] = field(default_factory=dict)
     depth: int = 0
     # On the far side of an outer join, where the whole row may be missing.
     optional: bool = False
@@ -65,7 +65,7 @@ class Scope:
         rows = select(*columns).select_from(self.table).where(self.visible)
         return rows.correlate_except(self.table)
 
-    def across(self, link: Link) -> "Scope":
+    def across(self, link: Link) -> Scope:
         if self.depth >= MAX_LINKS_DEEP:
             raise refusal(f"follows more than {MAX_LINKS_DEEP} links, one after another")
         return Scope.of(link.target, self.who, self.depth + 1)
@@ -73,13 +73,13 @@ class Scope:
     def resolve(self, path: str) -> str:
         return path if "/" in path else self.entity.resolve(path)
 
-    def start_of(self, path: str) -> tuple["Scope", str]:
+    def start_of(self, path: str) -> tuple[Scope, str]:
         name, _, rest = path.partition("/")
         if rest and name in self.named:
             return replace(self.named[name], depth=self.depth), rest
         return self, path
 
-    def step(self, path: str) -> tuple["Scope", Link | None, str]:
+    def step(self, path: str) -> tuple[Scope, Link | None, str]:
         """Where a path starts, the first link that it follows if any, and what is then left."""
         start, path = self.start_of(path)
         entity, (name, _, rest) = start.entity, path.partition("/")

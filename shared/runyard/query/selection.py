@@ -54,7 +54,7 @@ class Join:
 @dataclass(frozen=True)
 class Expansion:
     link: Link
-    query: "Query"
+    query: Query
     # Only the related rows' addresses.
     references: bool = False
 
@@ -81,7 +81,7 @@ class Query:
         """To the rows that have exactly this value."""
         return replace(self, filter=all_of(Condition(name, EXACTLY, (value,)), self.filter))
 
-    def with_nested(self) -> Iterator["Query"]:
+    def with_nested(self) -> Iterator[Query]:
         yield self
         for expansion in self.expansions:
             yield from expansion.query.with_nested()

@@ -36,17 +36,17 @@ class Condition:
 
 @dataclass(frozen=True)
 class And:
-    parts: tuple["Filter", ...]
+    parts: tuple[Filter, ...]
 
 
 @dataclass(frozen=True)
 class Or:
-    parts: tuple["Filter", ...]
+    parts: tuple[Filter, ...]
 
 
 @dataclass(frozen=True)
 class Not:
-    part: "Filter"
+    part: Filter
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Some:
 
     path: str
     variable: str = ""
-    part: "Filter | None" = None
+    part: Filter | None = None
 
 
 Filter = And | Or | Not | Some | Condition

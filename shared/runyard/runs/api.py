@@ -77,7 +77,7 @@ class Runs:
 
     def submit_many(
         self, runs: Iterable[Mapping[str, Any]], *, transaction: Transaction | None = None
-    ) -> list[Run]:
+    ) -> builtins.list[Run]:
         """Queue runs in this order, all or none. Each is a dict of the arguments of `submit`."""
         with uncollected():
             return submit(
@@ -112,7 +112,7 @@ class Runs:
         until: datetime | None = None,
         limit: int = 100,
         offset: int = 0,
-    ) -> list[Run]:
+    ) -> builtins.list[Run]:
         """Runs, newest first. `since` and `until` apply to the time of enqueueing."""
         wanted = reading.filters(
             state, since, until, target=target, flow=flow, machine=machine, batch=batch

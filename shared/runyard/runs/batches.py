@@ -76,7 +76,7 @@ class Batches:
             )
         return mine
 
-    def list(self, limit: int = 100, offset: int = 0) -> list[Batch]:
+    def list(self, limit: int = 100, offset: int = 0) -> builtins.list[Batch]:
         """Newest first."""
         named = _COUNTS.where(run.c.batch.is_not(None), self._policy.visible(run))
         page = named.order_by(func.min(run.c.enqueued_on).desc(), run.c.batch)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from hashlib import sha256
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import SplitResult, urlsplit
 
 from sqlalchemy import Connection, select, update
@@ -17,9 +17,7 @@ from runyard.queues.queue import Queue
 from runyard.runs.models import Run
 from runyard.stores.access_tables import callback_host
 from runyard.stores.job_tables import job
-
-if TYPE_CHECKING:
-    from runyard.client import Client
+lazy from runyard.client import Client
 
 FLOW_NOTIFICATION = 75
 _MAX_URL = 2000
@@ -27,7 +25,7 @@ _MAX_URL = 2000
 _URL = re.compile(r"https?://[a-z0-9.-]+(:[0-9]{1,5})?([/?][!-~]*)?", re.ASCII | re.IGNORECASE)
 
 
-def allowed_url(client: "Client", url: str) -> SplitResult:
+def allowed_url(client: Client, url: str) -> SplitResult:
     if (
         len(url) > _MAX_URL
         or not (found := _URL.fullmatch(url))
@@ -43,7 +41,7 @@ def allowed_url(client: "Client", url: str) -> SplitResult:
     return parts
 
 
-def submit_with_callback(client: "Client", url: str, arguments: Mapping[str, Any]) -> Run:
+def submit_with_callback(client: Client, url: str, arguments: Mapping[str, Any]) -> Run:
     """`arguments` are those of `runs.submit`. The run and the job are stored both or neither."""
     allowed_url(client, url)
     with client.stores.postgres.transaction() as connection:
@@ -54,7 +52,7 @@ def submit_with_callback(client: "Client", url: str, arguments: Mapping[str, Any
     return run
 
 
-def _enqueue_callback(client: "Client", connection: Connection, run: Run, url: str) -> None:
+def _enqueue_callback(client: Client, connection: Connection, run: Run, url: str) -> None:
     caller = Caller(client.policy.user)
     row = row_for(
         caller,

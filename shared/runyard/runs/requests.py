@@ -1,11 +1,10 @@
 """Checks what a producer asks for, before anything is stored."""
 
 from collections.abc import Mapping
-from typing import Any, NotRequired
+from typing import Any, NotRequired, TypedDict
 
 import orjson
 from pydantic import ConfigDict, TypeAdapter, with_config
-from typing_extensions import TypedDict
 
 from runyard.errors import InvalidInput
 from runyard.runs.models import Mode, Priority

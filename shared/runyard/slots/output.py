@@ -4,18 +4,16 @@ import sys
 import threading
 from collections.abc import Iterable
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from runyard.slots import masking
 from runyard.values import KEPT_LOG_BYTES
-
-if TYPE_CHECKING:
-    from runyard.slots.attempt import Attempt
+lazy from runyard.slots.attempt import Attempt
 
 _CHUNK_BYTES = 64 * 1024
 _creating = threading.Lock()
 
-current_attempt: ContextVar["Attempt | None"] = ContextVar("current_attempt", default=None)
+current_attempt: ContextVar[Attempt | None] = ContextVar("current_attempt", default=None)
 
 
 class LogBuffer:
@@ -29,7 +27,7 @@ class LogBuffer:
         self._held = b""
 
     @classmethod
-    def of(cls, attempt: "Attempt") -> "LogBuffer":
+    def of(cls, attempt: Attempt) -> LogBuffer:
         with _creating:
             attempt.log = attempt.log or cls()
             return attempt.log
@@ -85,7 +83,7 @@ class _Routed:
         return not current_attempt.get() and self._stream.isatty()
 
     @property
-    def buffer(self) -> "_Routed":
+    def buffer(self) -> _Routed:
         return _Routed(self._stream.buffer)
 
     def __getattr__(self, name: str) -> Any:

@@ -53,7 +53,7 @@ class ProcessPool:
             self._idle.append(child)
         return result
 
-    def _child_executing(self, attempt: Attempt) -> "_Child":
+    def _child_executing(self, attempt: Attempt) -> _Child:
         # One that died while it was idle has not seen the attempt, and must not cost a run.
         with suppress(IndexError):
             while not (child := self._idle.pop()).send(attempt):
@@ -129,7 +129,7 @@ class _Child:
                     continue
             try:
                 return pickle.load(self._replies)
-            except (EOFError, OSError, pickle.UnpicklingError):
+            except EOFError, OSError, pickle.UnpicklingError:
                 return None
 
     def _end(self) -> int:

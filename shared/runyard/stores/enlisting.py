@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 from uuid import UUID
 
 from sqlalchemy import Connection
+lazy from sqlalchemy.orm import Session, scoped_session
 
 from runyard.errors import InvalidInput, Unavailable
 from runyard.stores.postgres import Postgres
@@ -31,15 +32,12 @@ class StandIn:
 
 Transaction = Connection | OrmSession | AsyncTransaction
 
-_T = TypeVar("_T")
 _TRIES = 3
 
 
 @contextmanager
 def enlisted(postgres: Postgres, transaction: Transaction) -> Iterator[Connection]:
     """In a savepoint, which keeps the transaction usable after a refusal."""
-    from sqlalchemy.orm import Session, scoped_session  # Every command starts sooner without it.
-
     if not isinstance(transaction, Connection | StandIn | Session | scoped_session):
         raise InvalidInput(
             "transaction: must be a SQLAlchemy Connection or Session, "
@@ -56,7 +54,7 @@ def enlisted(postgres: Postgres, transaction: Transaction) -> Iterator[Connectio
             yield connection
 
 
-def insisting(commit: Callable[[], _T], rows: list[dict[str, Any]]) -> _T:
+def insisting[T](commit: Callable[[], T], rows: list[dict[str, Any]]) -> T:
     """The rows have their ids already, so trying again after a lost reply is harmless."""
     tries = 0
     while True:

@@ -24,7 +24,7 @@ class Patience:
     def seconds(self) -> float | None:
         return self._stretched if time.monotonic() < self._stretched_until else self._usual
 
-    def watch(self, connection: "ImpatientConnection") -> None:
+    def watch(self, connection: ImpatientConnection) -> None:
         connection.patience = self
         self._connections.add(connection)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, Any, TypeVar, cast
+from typing import Annotated, Any, cast
 from uuid import UUID
 
 from pydantic import Field
@@ -25,7 +25,6 @@ from runyard.testing.worker import GivenSecrets, NoClient, as_the_caller
 from runyard.testing.world import MACHINE, Stub, World
 from runyard.values import Moment, checked, checked_name
 
-_Declared = TypeVar("_Declared", bound=Flow)
 _CALLER = Caller(SYSTEM_USER)
 _Span = Annotated[timedelta, Field(ge=timedelta(0))]
 _Ordinal = Annotated[int, Field(ge=1)] | None
@@ -171,7 +170,7 @@ def _in_utc(field: str, given: datetime | None) -> datetime | None:
     return moment and moment.astimezone(UTC)
 
 
-def _declared(kind: str, name: str, known: Mapping[str, _Declared]) -> _Declared:
+def _declared[Declared: Flow](kind: str, name: str, known: Mapping[str, Declared]) -> Declared:
     if name not in known:
         raise missing(kind, name, known, "The app does not declare it.")
     known[name].prepare()

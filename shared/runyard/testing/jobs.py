@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import partial
 from types import SimpleNamespace
-from typing import Any, TypeVar
+from typing import Any
 from uuid import UUID, uuid4
 
 import orjson
@@ -29,7 +29,6 @@ from runyard.testing.worker import MemoryHost, execute
 from runyard.testing.world import MACHINE, World
 from runyard.values import checked_rows
 
-_Child = TypeVar("_Child", MemoryRun, "MemoryJob")
 _OWNERS = ("owner_id", "owning_user", "owning_business_unit", "created_by", "modified_by")
 _ENDING = {"error_code", "friendly_message", "message", "retry_count"}
 
@@ -187,7 +186,9 @@ class MemoryLedger:
     def now(self) -> datetime:
         return self._world.now
 
-    def _start(self, new: list[_Child], kind: str, name: str, content: str) -> list[_Child]:
+    def _start[Child: (MemoryRun, MemoryJob)](
+        self, new: list[Child], kind: str, name: str, content: str
+    ) -> list[Child]:
         """All or none. A key that is taken gives back the child that has it."""
         keys, started = dict(self._world.keys), []
         for child in new:

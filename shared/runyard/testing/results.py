@@ -24,7 +24,7 @@ class JobResult(Job):
     stages: list[str]
     # Of a parent flow: its children, in the order in which it started them.
     runs: list[RunResult]
-    jobs: list["JobResult"]
+    jobs: list[JobResult]
 
 
 class ReplayMismatch(AssertionError):

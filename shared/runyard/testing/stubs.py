@@ -3,13 +3,11 @@
 from collections.abc import Callable
 from copy import copy
 from inspect import Parameter, Signature
-from typing import Any, TypeVar
+from typing import Any
 
 from runyard.flows.flow import Flow
 from runyard.flows.function import FunctionFlow
 from runyard.handlers.handler import Handler
-
-_Declared = TypeVar("_Declared", bound=FunctionFlow)
 
 
 def stubbed_flow(name: str, declared: Flow | None, function: Callable[..., Any]) -> Flow:
@@ -31,7 +29,9 @@ def stubbed_handler(name: str, declared: Handler | None, function: Callable[...,
     return _with_function(declared, function) if declared else Handler(function, name)
 
 
-def _with_function(declared: _Declared, function: Callable[..., Any]) -> _Declared:
+def _with_function[Declared: FunctionFlow](
+    declared: Declared, function: Callable[..., Any]
+) -> Declared:
     declared.prepare()  # The annotations are read now, from the real function.
     stub = copy(declared)
     stub._function = function

@@ -32,7 +32,7 @@ class World:
     now: datetime
     stubs: dict[str, Stub] = field(default_factory=dict)
     keys: dict[tuple[Any, ...], Any] = field(default_factory=dict)
-    sequence: "count[int]" = field(default_factory=lambda: count(1))
+    sequence: count[int] = field(default_factory=lambda: count(1))
 
     def flow(self, name: str) -> Flow:
         declared = self.app.flows.get(name)

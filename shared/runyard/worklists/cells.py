@@ -96,7 +96,7 @@ def parsed_json(text: str | bytes) -> Cell:
         )
     except json.JSONDecodeError as error:
         raise BadValue(f"is not JSON ({error.msg}: character {error.pos + 1})") from None
-    except (RecursionError, ArithmeticError):
+    except RecursionError, ArithmeticError:
         raise BadValue("is nested too deep, or has too large a number") from None
 
 

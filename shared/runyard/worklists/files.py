@@ -13,6 +13,7 @@ from runyard.worklists.advice import option
 from runyard.worklists.cells import BadValue, Row, Table, folded, parsed_json, trimmed
 from runyard.worklists.columns import HEADER_WITHIN, Columns
 from runyard.worklists.models import Reading
+lazy from runyard.worklists.workbook import read_workbook
 
 _DELIMITERS = ",;\t|"
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t ]*(?:\r\n?|\n)', re.IGNORECASE)
@@ -25,8 +26,6 @@ def read_table(content: bytes, name: str, columns: Columns, reading: Reading) ->
         case ".jsonl" | ".ndjson":
             return _json_lines(_decoded(content, reading.encoding), columns)
         case ".xlsx" | ".xlsm":
-            from runyard.worklists.workbook import read_workbook  # It is slow to import.
-
             return read_workbook(content, columns, reading.sheet)
     raise InvalidInput("this kind of file cannot be read. Save it as .csv, .xlsx or .jsonl.")
 

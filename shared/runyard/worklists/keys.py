@@ -184,5 +184,5 @@ def _typed_like(typed: Any, stored: Any) -> Any:
         case dict(), dict():
             return {name: _typed_like(typed.get(name), it) for name, it in stored.items()}
         case list(), list() if len(typed) == len(stored):
-            return list(map(_typed_like, typed, stored))
+            return list(map(_typed_like, typed, stored, strict=True))
     return stored

@@ -71,7 +71,7 @@ def zone_of(request: Request) -> tzinfo:
     """The browser's, which its script leaves in a cookie."""
     try:
         return ZoneInfo(request.cookies["runyard_zone"])
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         return UTC
 
 
