@@ -1,5 +1,141 @@
 """Runs through real agents, on workloads that the drain does not have."""
 
+import time
+from itertools import batched
+from random import Random
+from urllib.parse import urlsplit
+
+from benchmarks.installation import Installation
+from benchmarks.measures import seconds
+from benchmarks.system import WORKERS
+from benchmarks.wide import delay
+from runyard import Client
+from runyard_cli.embedded.stack import free_port
+
+_LABELS = ["sap", "excel", "citrix", "scanner"]
+_SIGNED_IN = ["ana", "bob", "eva"]
+_100_KB = [{"invoice": f"{n:08}", "vendor": "v" * 65} for n in range(1000)]
+
+
+class _Fleet(Installation):
+    """Two agents of 16 slots, and a scheduler."""
+
+    def __init__(self, urls, pool="threads"):
+        super().__init__(urls)
+        self.yard.groups.create("g", extended=True)
+        self.yard.groups.update("g", quarantine_after=None)
+        self.pool = pool
+
+    def serve(self):
+        self.start("scheduler", "--pool=threads")
+        for number in range(WORKERS):
+            self.start(
+                "agent",
+                *("--app=benchmarks.wide.flows", "--group=g", f"--name=m{number}", "--slots=16"),
+                f"--pool={self.pool}",
+                *(f"--label={it}" for it in _LABELS[number:]),
+                *(f"--signed-in={it}" for it in _SIGNED_IN),
+            )
+        self.until(lambda: self.log().count("Serving") == WORKERS and "running" in self.log())
+
+    def submit_all(self, runs, yard=None):
+        for some in batched(runs, 1000, strict=False):
+            (yard or self.yard).runs.submit_many({"target": "g"} | run for run in some)
+
+    def work(self, runs):
+        """Seconds from the first submit until the last end, with the runs all queued first."""
+        self.yard.groups.set_maintenance("g", True)
+        began = time.time()
+        self.submit_all(runs)
+        self.yard.groups.set_maintenance("g", False)
+        self.until(lambda: not self.yard.runs.queue("g", limit=1))
+        return self.sql("SELECT max(completed_on) FROM bench.run")[0].timestamp() - began
+
+
+def _mixed(count, flows):
+    chance = Random(1)
+    for _ in range(count):
+        attended = chance.random() < 0.1
+        yield {
+            "flow": f"flow{chance.randrange(flows)}",
+            "priority": chance.choice(["high", "normal", "normal"]),
+            "mode": "attended" if attended else "unattended",
+            "run_as": chance.choice(_SIGNED_IN) if attended else f"user{chance.randrange(300)}",
+            "requires": chance.sample(_LABELS, chance.randrange(3)),
+        }
+
+
+def _of_flows(fleet, scale):
+    def of(count, flow, **inputs):
+        return fleet.work([{"flow": flow, "inputs": inputs}] * count)
+
+    return {
+        "2,000 plain runs": of(2000 * scale, "flow0"),
+        "2,000 of 10 flows, in mixed priorities, modes and labels": fleet.work(_mixed(2000 * scale, 10 * scale)),
+        "100 with 100 KB of inputs and of output": of(100 * scale, "echo", rows=_100_KB),
+        "500 that log 10 lines and their progress": of(500 * scale, "log", lines=10),
+        "One that logs 10,000 lines": of(1, "log", lines=10_000 * scale),
+        "500 that reject their work": of(500 * scale, "reject"),
+        "200 that raise": of(200 * scale, "crash"),
+        "500 async": of(500 * scale, "coroutine"),
+        "100 that leave a file": of(100 * scale, "attach"),
+        "100 that use `ctx.client`": of(100 * scale, "use_client"),
+        "20 commands": of(20 * scale, "command"),
+    }
+
+
+def _of_a_restricted_user(fleet, scale):
+    access = fleet.yard.access
+    access.create_user("ida")
+    access.share_flow("flow0", "ida")
+    access.share_group("g", "ida")
+    ida = fleet.yard.acting_as("ida")
+
+    def submit_each():
+        for _ in range(100 * scale):
+            ida.runs.submit("flow0", target="g")
+
+    return {"100 single submits of a restricted user": seconds(submit_each)}
+
+
+def _among_groups(fleet, scale):
+    names = [f"other{number}" for number in range(100 * scale)]
+    runs = [{"flow": "flow0", "target": name} for name in names for _ in range(10)]
+    return {
+        "Creating 100 groups": seconds(list, map(fleet.yard.groups.create, names)),
+        "Submitting 10 runs to each": seconds(fleet.submit_all, runs),
+        "2,000 plain runs beside those": fleet.work([{"flow": "flow0"}] * 2000),
+    }
+
+
+def _at_a_distance(fleet, scale):
+    urls = [fleet.urls.database_url, fleet.urls.redis_url]
+    ports = {urlsplit(url).port: free_port() for url in urls}
+    fleet.spawn(delay.__name__, *(f"{own}:{port}" for port, own in ports.items()))
+    fleet.until(lambda: "Delaying" in fleet.log())
+    far = [url.replace(f":{port}/", f":{own}/") for url, (port, own) in zip(urls, ports.items(), strict=True)]
+    fleet.yard = fleet.enter_context(Client(*far, namespace="bench"))
+    fleet.serve()
+
+    def submit_each():
+        for _ in range(10 * scale):
+            fleet.yard.runs.submit("flow0", target="g")
+
+    return {
+        "5 ms from the stores: 10 single submits": seconds(submit_each),
+        "5 ms from the stores: 500 plain runs": fleet.work([{"flow": "flow0"}] * 500 * scale),
+        "5 ms from the stores: 200 that log": fleet.work(
+            [{"flow": "log", "inputs": {"lines": 10}}] * 200 * scale
+        ),
+    }
+
 
 def measure(urls, scale):
-    return {}
+    with _Fleet(urls) as fleet:
+        fleet.serve()
+        times = {}
+        for part in (_of_flows, _of_a_restricted_user, _among_groups):
+            times |= part(fleet, scale)
+    with _Fleet(urls) as fleet:
+        times |= _at_a_distance(fleet, scale)
+    return {name: 1000 * it for name, it in times.items()}

@@ -37,7 +37,9 @@ local now = clock[1] + clock[2] / 1e6
 -- A restart, failover or restore changes the server's run id, and a flush removes the state.
 -- LAYOUT is raised when the keys change shape, so that those of an older release are rebuilt.
 local LAYOUT = '2'
-local epoch = LAYOUT .. ARGV[1] .. string.match(call('INFO', 'server'), 'run_id:(%x+)')
+local info = call('INFO', 'server')
+local run_id_at = string.find(info, 'run_id:', 1, true) + 7
+local epoch = LAYOUT .. ARGV[1] .. string.sub(info, run_id_at, run_id_at + 39)
 local state = call('HMGET', prefix .. 'state', 'epoch', 'phase', 'version', 'extended', 'limits')
 local group = {
   phase = state[1] == epoch and state[2] or 'stale', -- stale, wiping, loading or live
