@@ -62,7 +62,7 @@ for _, machine in ipairs(request.profiles) do
 end
 
 if abilities_changed or request.extended ~= group.extended then
-  for _, key in ipairs({'kinds', 'unservable'}) do
+  for _, key in ipairs(LISTINGS) do
     for _, name in ipairs(call('ZRANGE', prefix .. key, '0', '-1')) do
       touched_kinds[name] = kind_named(name)
     end

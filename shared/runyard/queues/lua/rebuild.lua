@@ -20,7 +20,8 @@ end
 
 -- Returns whether nothing is left.
 local function wipe(most)
-  for _, key in ipairs({prefix .. 'kinds', prefix .. 'unservable'}) do
+  for _, listing in ipairs(LISTINGS) do
+    local key = prefix .. listing
     for _, name in ipairs(call('ZRANGE', key, '0', most)) do
       local kind = kind_named(name)
       local heads = call('ZPOPMIN', kind.heads, most)

@@ -4,6 +4,7 @@
 -- skipped stays blocked for the rest of the pass, and each kind needs one forward cursor.
 
 local MOST_DECISIONS = 1000
+local KINDS_AT_ONCE = 16
 local OFFER_SECONDS = 2
 local LONG_OFFLINE_SECONDS = 12 * 3600
 
@@ -64,7 +65,9 @@ local function open(cursor)
   if cursor.kind.attended and group.extended then
     -- Only the lanes of users with an idle session, however many others are waiting.
     cursor.heads = prefix .. 'scratch:' .. cursor.kind.name
-    call('ZINTERSTORE', cursor.heads, '2', cursor.kind.heads, prefix .. 'idle', 'WEIGHTS', '1', '0')
+    local lanes = call(
+      'ZINTERSTORE', cursor.heads, '2', cursor.kind.heads, prefix .. 'idle', 'WEIGHTS', '1', '0')
+    if lanes == 0 then return park(cursor.kind, cursor.place) end
   end
   return advance(cursor, '-inf')
 end
@@ -87,18 +90,41 @@ local function lapse_offers()
   end
 end
 
+-- The next to visit is the last cursor.
+local function line_up(cursors, cursor)
+  local at = #cursors
+  while at > 0 and cursors[at].order < cursor.order do at = at - 1 end
+  table.insert(cursors, at + 1, cursor)
+end
+
+-- Lines up kinds from a listing. Returns how far it has read, if there may be more.
+local function read_kinds(cursors, listing, after, most)
+  local found, last = call(
+    'ZRANGEBYSCORE', prefix .. listing, after, '+inf', 'WITHSCORES', 'LIMIT', '0', most)
+  for i = #found - 1, 1, -2 do
+    local cursor = {name = found[i], place = found[i + 1], order = tonumber(found[i + 1])}
+    last = last or {after = '(' .. cursor.place, order = cursor.order}
+    line_up(cursors, cursor)
+  end
+  return #found == 2 * most and last
+end
+
 -- Decides on runs until none can be assigned or failed. Returns whether it stopped short of that.
 local function decide(offered_to)
-  local cursors, opened, taken = {}, {}, {} -- the next to visit is the last cursor
-  local first_places = call('ZRANGE', prefix .. 'kinds', '0', '-1', 'REV', 'WITHSCORES')
-  for i = 1, #first_places, 2 do
-    cursors[#cursors + 1] = {name = first_places[i], order = tonumber(first_places[i + 1])}
-  end
+  local cursors, opened, taken = {}, {}, {}
   local room = call('SCARD', prefix .. 'free')
+  read_kinds(cursors, 'attended', '-inf', -1)
+  -- Unattended kinds may be thousands, so they are read only as far as the pass gets.
+  local read = {after = '-inf', order = -math.huge}
 
-  while #cursors > 0 and #taken < MOST_DECISIONS do
+  while #taken < MOST_DECISIONS do
+    local full = group.extended and room == 0
+    if read and not full and (#cursors == 0 or cursors[#cursors].order > read.order) then
+      read = read_kinds(cursors, 'kinds', read.after, KINDS_AT_ONCE)
+    end
+    if #cursors == 0 then break end
     local cursor, more = table.remove(cursors), false
-    if group.extended and room == 0 and string.sub(cursor.name, 1, 1) == 'u' then
+    if full and string.sub(cursor.name, 1, 1) == 'u' then
       more = false
     elseif group.limits[1] and limit_reached(kind_named(cursor.name)) then
       more = false
@@ -124,11 +150,7 @@ local function decide(offered_to)
       end
       more = (cursor.kind.attended or #cursor.pool > 0) and advance(cursor, '(' .. cursor.place)
     end
-    if more then
-      local at = #cursors
-      while at > 0 and cursors[at].order < cursor.order do at = at - 1 end
-      table.insert(cursors, at + 1, cursor)
-    end
+    if more then line_up(cursors, cursor) end
   end
 
   call_with('ZREM', 'queue', taken)

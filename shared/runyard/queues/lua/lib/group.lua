@@ -11,9 +11,9 @@
 --   versions               hash: run id -> the latest version seen
 --   lane:<kind>\n<account> sorted set: ticket by place. Runs in a lane are interchangeable
 --   heads:<kind>           sorted set: account by the place of its lane's first run
---   kinds, unservable      sorted sets: kind by its first place; the second has those that are
---                          parked, or of which no member is capable
---   parked, parked:<need>  sets: the flow and label keys that kinds are parked under; those kinds
+--   kinds, attended        sorted sets: unattended, and attended, kinds by their first place
+--   unservable             the same, of those that are parked, or of which no member is capable
+--   parked, parked:<need>  sets: the keys that kinds are parked under; those kinds
 --   graves                 list: tickets that left lately, whose versions are kept for a while
 --   delivered              sorted set: outbox id by the time it was delivered
 --   doomed                 hash: ticket -> a verdict that Postgres has yet to confirm
@@ -36,7 +36,7 @@ local now = clock[1] + clock[2] / 1e6
 
 -- A restart, failover or restore changes the server's run id, and a flush removes the state.
 -- LAYOUT is raised when the keys change shape, so that those of an older release are rebuilt.
-local LAYOUT = '2'
+local LAYOUT = '3'
 local info = call('INFO', 'server')
 local run_id_at = string.find(info, 'run_id:', 1, true) + 7
 local epoch = LAYOUT .. ARGV[1] .. string.sub(info, run_id_at, run_id_at + 39)
@@ -61,6 +61,7 @@ local function set_membership(key, member, present)
   return call(present and 'SADD' or 'SREM', prefix .. key, member)
 end
 
+local LISTINGS = {'kinds', 'attended', 'unservable'}
 local kinds = {}
 local function kind_named(name)
   local kind = kinds[name]
@@ -68,6 +69,7 @@ local function kind_named(name)
     local parts = string.gmatch(name, '[^\t]+')
     kind = {name = name, attended = parts() == 'a', flow = parts(), labels = {}}
     kind.heads, kind.lanes = prefix .. 'heads:' .. name, prefix .. 'lane:' .. name .. '\n'
+    kind.listing = prefix .. (kind.attended and 'attended' or 'kinds')
     kind.needs = {prefix .. 'flow:' .. kind.flow}
     for label in parts do
       table.insert(kind.labels, label)

@@ -20,7 +20,7 @@ local function refile_kinds()
     local place = call('ZRANGE', kind.heads, '0', '0', 'WITHSCORES')[2]
     local servable = #kind.needs == 1 and call('EXISTS', kind.needs[1])
       or call('SINTERCARD', #kind.needs, unpack(kind.needs))
-    local home, other = prefix .. 'kinds', prefix .. 'unservable'
+    local home, other = kind.listing, prefix .. 'unservable'
     if servable == 0 then home, other = other, home end
     if place then call('ZADD', home, place, name) else call('ZREM', home, name) end
     call('ZREM', other, name)
@@ -28,10 +28,11 @@ local function refile_kinds()
   touched_kinds = {}
 end
 
--- Sets aside a kind that no free machine can take, until one with its last need comes free.
+-- Sets aside a kind that nothing can take: an attended one until some session falls idle, and any
+-- other until a machine with its last need comes free.
 local function park(kind, place)
-  local need = string.sub(kind.needs[#kind.needs], #prefix + 1)
-  call('ZREM', prefix .. 'kinds', kind.name)
+  local need = kind.attended and 'idle' or string.sub(kind.needs[#kind.needs], #prefix + 1)
+  call('ZREM', kind.listing, kind.name)
   call('ZADD', prefix .. 'unservable', place, kind.name)
   set_membership('parked', need, true)
   set_membership('parked:' .. need, kind.name, true)

@@ -73,7 +73,8 @@ end
 
 local function list_idle(name, account, idle)
   set_membership('idle:' .. account, name, idle)
-  set_membership('idle', account, call('EXISTS', prefix .. 'idle:' .. account) == 1)
+  local anywhere = call('EXISTS', prefix .. 'idle:' .. account) == 1
+  if set_membership('idle', account, anywhere) == 1 and anywhere then unpark('idle') end
 end
 
 -- Brings the sets that narrow the search for a candidate into line with a machine.
@@ -82,9 +83,9 @@ local function relist(machine)
   set_membership('unready', machine.name, not ready)
   local free = ready and machine.sessions < machine.slots
   local freed = set_membership('free', machine.name, free) == 1 and free
-  if freed and call('EXISTS', prefix .. 'parked') == 1 then
-    for flow in pairs(machine.flows) do unpark('flow:' .. flow) end
-    for label in pairs(machine.labels) do unpark('label:' .. label) end
+  for _, need in ipairs(freed and call('SMEMBERS', prefix .. 'parked') or {}) do
+    if machine.flows[string.match(need, '^flow:(.*)')]
+      or machine.labels[string.match(need, '^label:(.*)')] then unpark(need) end
   end
   for account in pairs(machine.signed_in) do
     list_idle(machine.name, account, ready and not machine.executing[account])
