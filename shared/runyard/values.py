@@ -131,6 +131,8 @@ def escaped(text: str, limit: int | None = None) -> str:
 
 
 _OPTIONS = orjson.OPT_PASSTHROUGH_DATETIME | orjson.OPT_PASSTHROUGH_DATACLASS
+_AS_BRACKETS = bytes.maketrans(b"{}", b"[]")
+_NOT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
 _UNSTORABLE_TEXT = re.compile("[\0\ud800-\udfff]")
 
 
@@ -145,10 +147,12 @@ def to_json(field: str, value: Any, limit: int = MAX_JSON_BYTES) -> bytes:
     """Encode inputs or an output, or raise `InvalidInput` with the place that cannot be stored."""
     try:
         encoded = orjson.dumps(value, option=_OPTIONS)
-        # orjson writes NaN as null and accepts NUL. Only a value that may hide one is walked.
-        plain = (value is None or b"null" not in encoded) and b"\\u0000" not in encoded
-        if len(encoded) > 2 * MAX_JSON_DEPTH:
-            plain = plain and encoded.count(b"[") + encoded.count(b"{") <= MAX_JSON_DEPTH
+        # orjson accepts NUL, and writes NaN as null. Only a value that may hide one is walked.
+        plain = (
+            b"\\u0000" not in encoded
+            and (len(encoded) <= 2 * MAX_JSON_DEPTH or _is_shallow(encoded))
+            and (b"null" not in encoded or orjson.loads(encoded) == value)
+        )
     except TypeError:
         plain = False
     if not plain:
@@ -158,6 +162,17 @@ def to_json(field: str, value: Any, limit: int = MAX_JSON_BYTES) -> bytes:
             f"{field}: {len(encoded):,} bytes of JSON is over the limit of {limit >> 20} MiB"
         )
     return encoded
+
+
+def _is_shallow(encoded: bytes) -> bool:
+    """Whether JSON is within the limit on nesting: each pass takes off its innermost level."""
+    unescaped = encoded.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = unescaped.translate(_AS_BRACKETS, _NOT_MARKS).replace(b'""', b"")
+    brackets = b"".join(marks.split(b'"')[::2])
+    for _ in range(MAX_JSON_DEPTH):
+        if not (brackets := brackets.replace(b"[]", b"")):
+            return True
+    return False
 
 
 def _storable(value: Any, path: tuple[Any, ...]) -> Any:
