@@ -1,7 +1,7 @@
 """The exceptions that Runyard raises, and the one that flows raise."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+lazy from typing import Any
 lazy from difflib import get_close_matches
 lazy from uuid import UUID
 

@@ -1,7 +1,8 @@
 """The keeper: a small process between an owner and a program, which no descendant outlives.
 
 Its standard input carries one specification and then one-byte orders. The end of that input means
-that the owner is gone, however it died, and the keeper then ends the whole tree.
+that the owner is gone, however it died, and the keeper then ends the whole tree. Each command
+waits for a keeper to start, so it imports little.
 """
 
 import marshal
@@ -12,7 +13,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from typing import Any
+lazy from typing import Any
 
 lazy import psutil
 

@@ -6,9 +6,9 @@ import select
 import signal
 import stat
 import sys
-from collections.abc import Callable, Sequence
+lazy from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+lazy from typing import Any
 lazy import fcntl
 lazy import pwd
 lazy import socket
