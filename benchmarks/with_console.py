@@ -1,21 +1,13 @@
 """The time of each of the console's pages, with 1,000,000 runs queued."""
 
-import statistics
-import time
+from functools import partial
 
-import httpx2
-
-from benchmarks.system import System
-from runyard import Client
+from benchmarks.website import Website, fetch, milliseconds
 from runyard.fleet import membership
 from runyard.queues.queue import Queue
 from runyard.slots.lease import Lease
-from runyard.stores.migrate import migrate
-from runyard_cli.embedded.stack import free_port
-from runyard_web.console import create_console
 
 QUEUED, ENDED, MACHINES, JOBS = 1_000_000, 100_000, 100, 1_000
-_REQUESTS = 7
 # Ids are made as the client makes them, from the time. The runs come in batches of 1,000.
 _RUNS = """
     INSERT INTO bench.run (id, flow, target, mode, priority, owner, account, requires, inputs,
@@ -35,19 +27,19 @@ _HAS_ENDED = """
 
 def measure(urls):
     """Each page's median time in milliseconds, over HTTP, for an admin and a restricted user."""
-    yard = Client(urls.database_url, urls.redis_url, namespace="bench")
-    migrate(yard.settings)
-    with System(urls) as system, yard:
-        system.callback(system.sql, "DROP SCHEMA bench CASCADE")
-        try:
-            pages = _fill(system, yard)
-            url = _serve(system, yard)
-            return _times(url, yard, "system", pages) | _times(url, yard, "ana", pages)
-        finally:
-            Queue(yard.stores, "deep").drop()
+    with Website(urls) as site:
+        site.callback(Queue(site.yard.stores, "deep").drop)
+        pages = _fill(site, site.yard)
+        site.serve()
+        browsers = {"an admin": site.console("system"), "a restricted user": site.console("ana")}
+        return {
+            f"Console, {name}, as {who}, ms": milliseconds(7, partial(fetch, browser, path))[0]
+            for who, browser in browsers.items()
+            for name, path in pages.items()
+        }
 
 
-def _fill(system, yard):
+def _fill(site, yard):
     flows = {name: {"timeout": None, "retries": 0} for name in ("simulate", "hers")}
     offer = membership.Registration([f"m{n}" for n in range(MACHINES)], "deep", 4, [], flows)
     membership.join(yard.stores, Lease(3600), offer)
@@ -55,18 +47,18 @@ def _fill(system, yard):
     yard.access.share_flow("hers", "ana")
     yard.access.share_group("deep", "ana")
     queued = "'queued', NULL, NULL, NULL"
-    system.sql(_RUNS.format(name="old", count=ENDED, ago="2 h", columns=_HAS_ENDED))
-    system.sql(_RUNS.format(name="new", count=QUEUED, ago="30 min", columns=queued))
-    system.sql(
+    site.sql(_RUNS.format(name="old", count=ENDED, ago="2 h", columns=_HAS_ENDED))
+    site.sql(_RUNS.format(name="new", count=QUEUED, ago="30 min", columns=queued))
+    site.sql(
         "UPDATE bench.run SET state = 'running', attempt = 1, started_on = now(), "
         f"machine = 'm' || rank % {MACHINES} "
         f"WHERE rank BETWEEN {ENDED + 1} AND {ENDED + 4 * MACHINES}"
     )
-    system.sql("INSERT INTO bench.flow_duration VALUES ('deep', 'simulate', 100, 1)")
+    site.sql("INSERT INTO bench.flow_duration VALUES ('deep', 'simulate', 100, 1)")
     last = yard.acting_as("ana").runs.submit("hers", target="deep", batch="hers")
     jobs = [{"name": "hers", "dependency_token": "chain"}] * JOBS
     job = yard.acting_as("ana").jobs.enqueue_many(jobs)[-1]
-    system.sql("VACUUM ANALYZE bench.run")
+    site.sql("VACUUM ANALYZE bench.run")
     Queue(yard.stores, "deep").renew()
     return {
         "overview": "/",
@@ -86,31 +78,3 @@ def _fill(system, yard):
         "a job": f"/jobs/{job.id}",
         "diagnostics": "/diagnostics",
     }
-
-
-def console():
-    return create_console(Client())
-
-
-def _serve(system, yard):
-    port = free_port()
-    options = ["--factory", "benchmarks.with_console:console", f"--port={port}", "--no-access-log"]
-    system.spawn("uvicorn", *options, **yard.settings.environment())
-    system.until(lambda: "Uvicorn running" in system.log())
-    return f"http://127.0.0.1:{port}"
-
-
-def _times(url, yard, user, pages):
-    who = "an admin" if user == "system" else "a restricted user"
-    with httpx2.Client(base_url=url, timeout=60, trust_env=False) as web:
-        web.post("/sign-in", data={"token": yard.access.create_token(user)})
-
-        def timed(path):
-            began = time.perf_counter()
-            web.get(path).raise_for_status()
-            return (time.perf_counter() - began) * 1000
-
-        return {
-            f"Console, {name}, as {who}, ms": statistics.median(map(timed, [path] * _REQUESTS))
-            for name, path in pages.items()
-        }

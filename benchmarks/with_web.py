@@ -1,17 +1,11 @@
 """The Web API over 1,000,000 jobs, beside the same SQL sent straight to Postgres."""
 
-import time
 from functools import partial
-from statistics import median
 
-import httpx2
 import psycopg
 
-from benchmarks.system import System
-from runyard import Client
+from benchmarks.website import Website, fetch, milliseconds
 from runyard.query.paging import token_for
-from runyard.stores.migrate import migrate
-from runyard_cli.embedded.stack import free_port
 
 JOBS = 1_000_000
 # One job in 10 has failed, one in 20 is suspended, one in 20 is ready, and one in 50 has a blob.
@@ -65,10 +59,10 @@ _FORMATTED = {"Prefer": 'odata.include-annotations="OData.Community.Display.V1.F
 
 def measure(urls):
     """Median milliseconds for a page, and each aggregate's time over that of its SQL."""
-    with System(urls) as system:
-        api = _serving(system)
-        figures = _pages(system, api)
-        direct = system.enter_context(
+    with Website(urls) as site:
+        api = _serving(site)
+        figures = _pages(site, api)
+        direct = site.enter_context(
             psycopg.connect(urls.database_url, autocommit=True, prepare_threshold=None)
         )
         # The Web API turns it off, and it would only slow these down.
@@ -76,37 +70,23 @@ def measure(urls):
         for name, (options, sql) in _aggregates().items():
             ask = partial(_rows, api, options, _FORMATTED)
             assert len(ask()) == direct.execute(sql).rowcount
-            ours, theirs = _medians(7, ask, partial(direct.execute, sql))
+            ours, theirs = milliseconds(7, ask, partial(direct.execute, sql))
             figures |= {f"{name}, ms": ours, f"{name} ÷ SQL": ours / theirs}
     return figures
 
 
-def _serving(system):
-    yard = system.enter_context(
-        Client(system.urls.database_url, system.urls.redis_url, namespace="bench")
-    )
-    migrate(yard.settings)
-    system.callback(system.sql, "DROP SCHEMA bench CASCADE")
-    yard.jobs.enqueue("nothing")
-    for statement in (
-        _COPIES,
-        "VACUUM ANALYZE bench.asyncoperation, bench.fileattachment",
-        "CHECKPOINT",
-    ):
-        system.sql(statement)
-    yard.access.create_user("reader", roles=["reader"])
-    port = free_port()
-    system.spawn("runyard_cli", "web", f"--port={port}", **yard.settings.environment())
-    system.until(lambda: "Listening" in system.log())
-    token = {"Authorization": f"Bearer {yard.access.create_token('reader')}"}
-    root = f"http://127.0.0.1:{port}/api/data/v9.2/"
-    return system.enter_context(
-        httpx2.Client(base_url=root, headers=token, trust_env=False, timeout=60)
-    )
+def _serving(site):
+    site.yard.jobs.enqueue("nothing")
+    site.sql(_COPIES)
+    site.sql("VACUUM ANALYZE bench.asyncoperation, bench.fileattachment")
+    site.sql("CHECKPOINT")
+    site.yard.access.create_user("reader", roles=["reader"])
+    site.serve()
+    return site.api("reader")
 
 
-def _pages(system, api):
-    before_last = system.sql(
+def _pages(site, api):
+    before_last = site.sql(
         "SELECT asyncoperationid FROM bench.asyncoperation WHERE statuscode = 31 "
         "ORDER BY 1 DESC OFFSET 100 LIMIT 1"
     )
@@ -115,7 +95,11 @@ def _pages(system, api):
     pages = [partial(_rows, api, it, {"Prefer": "odata.maxpagesize=100"}) for it in (first, last)]
     assert [len(page()) for page in pages] == [100, 100]
     return dict(
-        zip(("first page of 100, ms", "last page of 100, ms"), _medians(101, *pages), strict=True)
+        zip(
+            ("first page of 100, ms", "last page of 100, ms"),
+            milliseconds(101, *pages),
+            strict=True,
+        )
     )
 
 
@@ -132,19 +116,4 @@ def _aggregates():
 
 
 def _rows(api, options, headers):
-    return (
-        api.get("asyncoperations", params=options, headers=headers)
-        .raise_for_status()
-        .json()["value"]
-    )
-
-
-def _medians(rounds, *calls):
-    """The calls take turns, so that a busy machine slows them alike."""
-    times = [[] for _ in calls]
-    for _ in range(rounds):
-        for call, its in zip(calls, times, strict=True):
-            start = time.perf_counter()
-            call()
-            its.append((time.perf_counter() - start) * 1000)
-    return [median(its) for its in times]
+    return fetch(api, "asyncoperations", params=options, headers=headers).json()["value"]
