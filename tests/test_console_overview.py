@@ -38,8 +38,8 @@ def test_a_deep_queue_and_a_long_history_are_read_within_bounds(site, yard, monk
     runs = [site.submit(inputs={"n": f"Item {n}"}) for n in range(9)]
     for run in reversed(runs[:4]):
         yard.runs.cancel(run)
-    assert activity.depth(yard, "g") == activity.Depth(5, False, 0)
-    assert activity.depth(yard.acting_as("ana"), "g") == activity.Depth(3, True, 0)
+    assert activity.depths(yard, ["g"])["g"] == activity.Depth(5, False, 0)
+    assert activity.depths(yard.acting_as("ana"), ["g"])["g"] == activity.Depth(3, True, 0)
     period, seen = activity.activity(yard, ["g"], HOUR)
     assert (period.shortened, seen["g"].depths[-1]) == (True, 5)
 
@@ -61,8 +61,7 @@ def test_a_full_group_is_not_blocked_but_one_in_quarantine_is(site, yard):
     machine.turn()
 
     def kinds():
-        found = concerns(yard, ["g"], yard.machines.list())
-        return [it.kind for it in found if it.kind != "scheduler"]
+        return [it.kind for it in concerns(yard) if it.kind != "scheduler"]
 
     assert kinds() == []
     yard.machines.set_maintenance("m1", True, "Quarantined after 5 failures in a row.")

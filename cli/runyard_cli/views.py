@@ -10,10 +10,13 @@ from uuid import UUID
 import orjson
 from pydantic import BaseModel
 from pydantic_core import to_json
+from rich.cells import cell_len
 from rich.console import Console, RenderableType
 from rich.console import Group as Stacked
-from rich.table import Table
+from rich.segment import Segment, Segments
+from rich.style import Style
 from rich.text import Text
+lazy from rich.table import Table
 
 from runyard import (
     Explanation,
@@ -33,8 +36,12 @@ _COLOURS = {"running": "cyan", "succeeded": "green", "failed": "red", "next_to_r
 
 
 def console() -> Console:
+    return Console(width=_width())
+
+
+def _width() -> int:
     """Lines that go to a file or a pipe are not wrapped."""
-    return Console(width=shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000)
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000
 
 
 def show(result: BaseModel | Sequence[BaseModel], as_json: bool, empty: str = "None.") -> None:
@@ -47,7 +54,7 @@ def show(result: BaseModel | Sequence[BaseModel], as_json: bool, empty: str = "N
 def show_view(view: RenderableType) -> None:
     screen = console()
     with screen.capture() as captured:
-        screen.print(view)
+        screen.print(view, crop=False)
     print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
 
 
@@ -64,14 +71,33 @@ def view_of(result: BaseModel | Sequence[BaseModel], empty: str = "None.") -> Re
     return table([_row(item) for item in result]) if result else Text(empty)
 
 
-def table(rows: Sequence[Mapping[str, Any]], header: bool = True) -> Table:
-    view = Table(box=None, pad_edge=False, show_header=header, header_style="bold")
+def table(rows: Sequence[Mapping[str, Any]], header: bool = True) -> RenderableType:
     used = [name for name in rows[0] if any(row[name] not in (None, "", (), {}) for row in rows)]
+    headings = [(name.upper(), "bold") for name in used]
+    cells = [[_cell(name, row[name]) for name in used] for row in rows]
+    if aligned := _aligned([headings] * header + cells):
+        return aligned
+    view = Table(box=None, pad_edge=False, show_header=header, header_style="bold")
     for name in used:
         view.add_column(name.upper(), overflow="fold", no_wrap=name == "id")
-    for row in rows:
-        view.add_row(*(_cell(name, row[name]) for name in used))
+    for line in cells:
+        view.add_row(*(Text(*cell) for cell in line))
     return view
+
+
+def _aligned(lines: list[list[tuple[str, str]]]) -> Segments | None:
+    """None if a cell has to be folded. Rich's tables can do that, at 0.5 ms for each row."""
+    widths = [max(cell_len(text) for text, _ in column) for column in zip(*lines, strict=True)]
+    plain = all(text.isprintable() for line in lines for text, _ in line)
+    if not plain or sum(widths) + 2 * (len(widths) - 1) > _width():
+        return None
+    segments = []
+    for line in lines:
+        for (text, style), width in zip(line, widths, strict=True):
+            gap = " " * (width + 2 - cell_len(text))
+            segments += [Segment(text, Style.parse(style) if style else None), Segment(gap)]
+        segments[-1] = Segment.line()
+    return Segments(segments)
 
 
 def show_counts(rows: list[dict[str, Any]]) -> None:
@@ -100,9 +126,9 @@ def short(run_id: UUID) -> str:
     return run_id.hex[-8:]
 
 
-def _cell(column: str, value: Any) -> Text:
+def _cell(column: str, value: Any) -> tuple[str, str]:
     style = _COLOURS.get(value, "") if column in ("state", "status") else ""
-    return Text(printable(_text(value)), style)
+    return printable(_text(value)), style
 
 
 def _text(value: Any) -> str:

@@ -9,7 +9,7 @@ from sqlalchemy import exists, func, select, text
 from runyard.client import Client
 from runyard.errors import Unavailable
 from runyard.jobs.explain import served_by_a_worker
-from runyard.overview.attention import blockage, stoppages
+from runyard.overview.attention import blockages, out_of_service, stoppages
 from runyard.queues.entries import IN_QUEUE
 from runyard.stores.job_tables import job
 from runyard.stores.tables import group, machine, run, worker
@@ -83,18 +83,16 @@ def _machines(yard: Client, _: float) -> Iterator[str]:
             f"Signed-in users take every slot in {name}, so its unattended runs cannot start. "
             "Sign one out, or add a slot."
         )
-    for it in yard.machines.list():
-        if it.quarantined:
-            yield f"{it.name}: {it.maintenance_reason}"
+    for it in out_of_service(yard):
+        if it.kind == "quarantined":
+            yield f"{it.subject}: {it.message}"
 
 
 def _queues(yard: Client, seconds: float) -> Iterator[str]:
     old = run.c.waiting_since < func.now() - timedelta(seconds=seconds)
     waiting = exists().where(run.c.target == group.c.name, IN_QUEUE, old)
-    busy = {it.group for it in yard.machines.list() if it.running}
-    for (name,) in yard.stores.postgres.rows(select(group.c.name).where(waiting)):
-        if why := blockage(yard, name, name in busy):
-            yield f"The queue of {name} is blocked. {why}"
+    for name, why in blockages(yard, waiting.correlate(group)).items():
+        yield f"The queue of {name} is blocked. {why}"
 
 
 def _handlers(yard: Client, _: float) -> Iterator[str]:

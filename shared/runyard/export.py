@@ -7,11 +7,12 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
+from uuid import UUID
 
 import orjson
-from sqlalchemy import ColumnElement, Table, select
+from sqlalchemy import JSON, Column, ColumnElement, DateTime, Table, Text, Uuid, cast, func, select
 
 from runyard.jobs import reading as job_reading
 from runyard.jobs.models import JobRef
@@ -35,9 +36,8 @@ _JOB_COLUMNS = (
 )
 # Where lists are separated by semicolons, a spreadsheet disregards this file's quotes, and starts
 # a cell after each semicolon and line break.
-_FORMULA = re.compile(
-    r'(?:^|(?<=[;\t\r\n]))(?=[ "\xa0]*[-=+@\uff0b\uff0d\uff1d\uff20])|^(?=[\t\r])'
-)
+_BLANKS, _SIGNS = ' "\xa0', "-=+@\uff0b\uff0d\uff1d\uff20"
+_FORMULA = re.compile(rf"(?:^|(?<=[;\t\r\n]))(?=[{_BLANKS}]*[{_SIGNS}])|^(?=[\t\r])")
 
 
 def runs_csv(
@@ -73,27 +73,39 @@ def jobs_csv(
 def _pages(
     yard: Client, table: Table, names: Sequence[str], wanted: list[ColumnElement[bool]]
 ) -> Iterator[str]:
-    columns = select(*(table.c[name] for name in names))
-    page = columns.where(yard.policy.visible(table), *wanted).order_by(table.c.id).limit(PAGE_ROWS)
+    columns = [table.c[name] for name in names]
+    wanted = [yard.policy.visible(table), *wanted]
+    page = select(*map(_spelled, columns)).where(*wanted).order_by(table.c.id).limit(PAGE_ROWS)
+    free = [at for at, it in enumerate(columns) if isinstance(it.type, Text | JSON)]
     rows = yard.stores.postgres.rows(page)
-    yield "\ufeff" + _lines([names, *rows])  # Without the mark, Excel does not read UTF-8.
+    yield "\ufeff" + _lines([names, *rows], free)  # Without the mark, Excel does not read UTF-8.
     while len(rows) == PAGE_ROWS:
-        rows = yard.stores.postgres.rows(page.where(table.c.id > rows[-1][0]))
-        yield _lines(rows)
+        rows = yard.stores.postgres.rows(page.where(table.c.id > UUID(rows[-1][0])))
+        yield _lines(rows, free)
 
 
-def _lines(rows: Sequence[Sequence[Any]]) -> str:
-    text = io.StringIO()
-    csv.writer(text).writerows(map(_cell, row) for row in rows)
+def _spelled(column: Column[Any]) -> ColumnElement[Any]:
+    """Postgres writes ids and times faster than Python reads them."""
+    if isinstance(column.type, DateTime):
+        return func.to_char(func.timezone("UTC", column), 'YYYY-MM-DD HH24:MI:SS.MS"+00:00"')
+    return cast(column, Text).label(None) if isinstance(column.type, Uuid) else column
+
+
+def _lines(rows: Sequence[Sequence[Any]], free: list[int]) -> str:
+    """`free` has the places of the cells that users can fill."""
+    lines, text = [list(row) for row in rows], io.StringIO()
+    for cells in lines:
+        for at in free:
+            if cells[at] is not None:
+                cells[at] = _harmless(cells[at])
+    csv.writer(text).writerows(lines)
     return text.getvalue()
 
 
-def _cell(value: Any) -> Any:
-    match value:
-        case str():
-            return _FORMULA.sub("'", value)
-        case dict() | list() | bool():
-            return _cell(orjson.dumps(value).decode())
-        case datetime():
-            return value.astimezone(UTC).isoformat(" ", "milliseconds")
-    return value
+def _harmless(value: Any) -> Any:
+    if type(value) is not str:
+        if not isinstance(value, dict | list | bool):
+            return value
+        value = orjson.dumps(value).decode()
+    may_be_formula = value[:1] in _BLANKS + _SIGNS or ";" in value or not value.isprintable()
+    return _FORMULA.sub("'", value) if may_be_formula else value

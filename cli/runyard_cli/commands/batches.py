@@ -58,16 +58,16 @@ def retry(
     json: Json = False,
 ) -> None:
     """Follow each of a batch's failed runs with a new one."""
-    batches = client().batches
-    new = batches.retry(name, include_unknown=include_unknown, include_canceled=include_canceled)
+    yard = client()
+    new = yard.batches.retry(
+        name, include_unknown=include_unknown, include_canceled=include_canceled
+    )
     if json:
         return show(new, json)
     print(f"Retried {len(new):,}.")
-    retried, failed = (
-        {run.id for run in new},
-        client().runs.list(batch=name, state="failed", limit=2**31 - 1),
-    )
-    if left_out := sum(not (run.retried_as or run.id in retried) for run in failed):
+    failed = yard.runs.list(batch=name, state="failed", limit=2**31 - 1, brief=True)
+    retries = {run.id for run in new}  # Some may have failed already.
+    if left_out := sum(not (run.retried_as or run.id in retries) for run in failed):
         print(
             f"Left out {left_out:,} that may have done their work. Check them in the "
             "target system, and retry those that have not with --include-unknown."

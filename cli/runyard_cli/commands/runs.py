@@ -49,7 +49,7 @@ def queue(
     """Show what is running in a group, and what is waiting, in order."""
     runs, shown = client().runs, None
     while True:
-        entries = runs.queue(target, limit, offset)
+        entries = runs.queue(target, limit, offset, brief=not json)
         if entries != shown:
             if watch:
                 views.console().clear()
@@ -87,6 +87,7 @@ def list_runs(
         until=parsed_time("--until", until),
         limit=limit,
         offset=offset,
+        brief=not json,
     )
     show(found, json, "No runs.")
     note_more(found, limit, offset)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, Select, any_, func, literal, select, union_all
+from sqlalchemy import ColumnElement, Select, any_, func, select, union_all
 
 from runyard.access.models import ADMINS, GroupRole, Privilege, Role, Scope
 from runyard.errors import PermissionDenied
@@ -32,6 +32,10 @@ class Grants:
     def sees_all(self) -> bool:
         return self.admin or self.reader
 
+    @property
+    def visible_groups(self) -> frozenset[str]:
+        return self.groups | {target for target, _ in self.connections.values()}
+
     def scope(self, privilege: Privilege) -> Scope:
         if self.admin or (self.reader and privilege == Privilege.READ):
             return Scope.ALL
@@ -47,17 +51,23 @@ def _query() -> Select[*tuple[Any, ...]]:
     principals = func.array_append(
         func.array(teams.correlate(system_user).scalar_subquery()), me.id
     )
+    mine = share.c.principal == any_(principals)
+
+    def names(*which: ColumnElement[bool]) -> Select[str]:
+        return select(share.c.name).where(mine, *which).correlate(system_user)
+
+    owned = select(group.c.name).where(group.c.owner == me.name).correlate(system_user)
+    groups = share.c.kind == "group"
     by_name = (share.c.kind == "connection") & (share.c.name == connection.c.name)
-    shared = (
-        select(func.json_build_array(*share.c["kind", "name", "role"], *connection.c[1:]))
-        .outerjoin_from(share, connection, by_name)
-        .where(share.c.principal == any_(principals))
-        .correlate(system_user)
-    )
-    as_shared = func.json_build_array("group", group.c.name, literal("co-owner"), None, None)
-    owned = select(as_shared).where(group.c.owner == me.name).correlate(system_user)
-    shares = func.to_json(func.array(union_all(shared, owned).scalar_subquery()))
-    return select(system_user, principals.label("principals"), shares.label("shares"))
+    connections = select(func.json_build_array(*connection.c)).where(mine, by_name)
+    lists: dict[str, Any] = {
+        "flows": names(share.c.kind == "flow"),
+        "groups": union_all(names(groups), owned),
+        "managed_groups": union_all(names(groups, share.c.role == GroupRole.CO_OWNER.value), owned),
+        "connections": connections.correlate(system_user),
+    }
+    as_json = (func.to_json(func.array(it.scalar_subquery())).label(k) for k, it in lists.items())
+    return select(system_user, principals.label("principals"), *as_json)
 
 
 _GRANTS = _query()
@@ -70,10 +80,6 @@ def grants_query(which: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
 def grants_of(row: Any) -> Grants:
     if row.disabled:
         raise PermissionDenied(f"The user {row.name!r} is disabled.")
-
-    def names(kind: str, *roles: str) -> frozenset[str]:
-        return frozenset(it[1] for it in row.shares if it[0] == kind and it[2] in roles)
-
     return Grants(
         name=row.name,
         admin=not ADMINS.isdisjoint(row.roles),
@@ -81,12 +87,8 @@ def grants_of(row: Any) -> Grants:
         business_unit=row.business_unit,
         principals=tuple(row.principals),
         privileges=row.privileges,
-        flows=names("flow", *GroupRole),
-        groups=names("group", *GroupRole),
-        managed_groups=names("group", GroupRole.CO_OWNER),
-        connections={
-            name: (target, account_of(run_as))
-            for _, name, _, target, run_as in row.shares
-            if target
-        },
+        flows=frozenset(row.flows),
+        groups=frozenset(row.groups),
+        managed_groups=frozenset(row.managed_groups),
+        connections={name: (target, account_of(user)) for name, target, user in row.connections},
     )

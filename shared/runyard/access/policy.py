@@ -4,14 +4,20 @@ What is hidden is reported as not found. `PermissionDenied` is for what one sees
 """
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import (
+    ARRAY,
     ColumnClause,
     ColumnElement,
     Connection,
     FromClause,
+    Insert,
     Select,
+    Text,
+    any_,
+    bindparam,
     case,
     exists,
     false,
@@ -40,6 +46,19 @@ Condition = ColumnElement[bool]
 CASELESS_KINDS = ("user", "team")
 
 
+def auditing(subjects: ColumnElement[str]) -> Insert:
+    """An entry for each subject. It takes the parameters actor, action, kind and detail."""
+    names = ("actor", "action", "kind", "detail")
+    entries = select(*(bindparam(name, type_=Text) for name in names), subjects)
+    return insert(audit).from_select([*names, "subject"], entries)
+
+
+# As a SELECT, since an INSERT would take parameters of those names for its own values.
+_AUDITING = select(true()).add_cte(
+    auditing(func.unnest(bindparam("subjects", type_=ARRAY(Text)))).cte()
+)
+
+
 class Policy:
     def __init__(self, stores: Stores, caller: Caller) -> None:
         self.user = caller.user
@@ -54,6 +73,10 @@ class Policy:
             return self._caller.grants
         [row] = self._rows(grants_query(system_user.c.name == self.user))
         return grants_of(row)
+
+    def pinned(self) -> Policy:
+        """For one call that asks several times: it reads the grants once."""
+        return Policy(self._stores, replace(self._caller, grants=self.grants))
 
     def visible(self, table: FromClause) -> Condition:
         """The rows of a table, or of an alias of one, that the user may see."""
@@ -72,7 +95,7 @@ class Policy:
                 return column
         if (grants := self.grants).sees_all:
             return column
-        whole = _among(home, grants.managed_groups)
+        whole = one_of(home, grants.managed_groups)
         return type_coerce(case((whole, column), else_=hidden), column.type)
 
     def jobs_open_to(self, privilege: Privilege) -> Condition:
@@ -84,7 +107,7 @@ class Policy:
 
     def steerable_runs(self) -> Condition:
         """Those that the user may cancel, or give another priority."""
-        return self.own_runs() | _among(run.c.target, self.grants.managed_groups)
+        return self.own_runs() | one_of(run.c.target, self.grants.managed_groups)
 
     def require(self, allowed: object, action: str, who: str) -> None:
         if not allowed:
@@ -145,11 +168,10 @@ class Policy:
         """Record an action, in the transaction that takes it."""
         entry = {"actor": self.user, "action": action, "kind": kind}
         entry["detail"] = escaped(str(detail), MAX_MESSAGE)
-        if kind in CASELESS_KINDS:
-            subjects = tuple(account_of(str(it)) for it in subjects)
-        if subjects:
-            adding = insert(audit).execution_options(**self._stores.postgres.in_namespace)
-            within.execute(adding.values(entry), [{"subject": str(it)} for it in subjects])
+        listed = [account_of(str(it)) if kind in CASELESS_KINDS else str(it) for it in subjects]
+        if listed:
+            options = self._stores.postgres.in_namespace
+            within.execute(_AUDITING, entry | {"subjects": listed}, execution_options=options)
 
     def _rows(self, query: Select[*tuple[Any, ...]]) -> list[Any]:
         # A transaction that waited for a second connection could starve the pool.
@@ -173,21 +195,20 @@ def _visible(grants: Grants, table: FromClause) -> Condition:
         )
     if grants.sees_all:
         return true()
-    groups = grants.groups | {target for target, _ in grants.connections.values()}
     match name:
         case "run":
             # Each state has an index of its own, since one for all would slow every start and end.
             states = (row.state == "queued", row.state == "running", row.completed_on.is_not(None))
-            shared = (_among(row.flow, grants.flows), _among(row.target, grants.managed_groups))
+            shared = (one_of(row.flow, grants.flows), one_of(row.target, grants.managed_groups))
             return or_(row.owner == grants.name, *(it & state for it in shared for state in states))
         case "machine_group":
-            return _among(row.name, groups)
+            return one_of(row.name, grants.visible_groups)
         case "machine":
-            return _among(row.group_name, groups)
+            return one_of(row.group_name, grants.visible_groups)
         case "flow":
-            return _among(row.name, grants.flows)
+            return one_of(row.name, grants.flows)
         case "connection":
-            return _among(row.name, grants.connections)
+            return one_of(row.name, grants.connections)
         case "systemuser" | "team":
             return (row.business_unit == grants.business_unit) | row.id.in_(grants.principals)
         case "businessunit":
@@ -195,7 +216,7 @@ def _visible(grants: Grants, table: FromClause) -> Condition:
         case "handler":
             jobs = job.alias()
             known = exists().where(jobs.c.handler == row.name, _visible(grants, jobs))
-            return _among(row.name, grants.flows) | known
+            return one_of(row.name, grants.flows) | known
     return false()
 
 
@@ -209,5 +230,7 @@ def _in_scope(grants: Grants, privilege: Privilege, jobs: FromClause) -> Conditi
     )
 
 
-def _among(column: ColumnElement[Any], names: Iterable[str]) -> Condition:
-    return column.in_(listed) if (listed := sorted(names)) else false()
+def one_of(column: ColumnElement[Any], names: Iterable[str]) -> Condition:
+    """One text is sent much faster than a list of parameters, and no name has a line break."""
+    listed = "\n".join(names)
+    return column == any_(func.string_to_array(listed, "\n")) if listed else false()

@@ -103,8 +103,9 @@ class Groups:
         raise no_such_group(self._stores.postgres, name, "group", self._policy.visible(group))
 
     def _where(self, *conditions: ColumnElement[bool]) -> builtins.list[Group]:
-        shown = _GROUPS.add_columns(self._policy.shown(group.c.limits).label("limits"))
-        rows = self._stores.postgres.rows(shown.where(self._policy.visible(group), *conditions))
+        policy = self._policy.pinned()
+        shown = _GROUPS.add_columns(policy.shown(group.c.limits).label("limits"))
+        rows = self._stores.postgres.rows(shown.where(policy.visible(group), *conditions))
         return [Group.model_validate(row._asdict()) for row in rows]
 
     def list(self) -> builtins.list[Group]:

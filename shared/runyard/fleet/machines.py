@@ -3,8 +3,11 @@
 import builtins
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
+from typing import Any
 
-from sqlalchemy import ColumnElement, Text, delete, func, literal, select, update
+import orjson
+from sqlalchemy import ColumnElement, Text, cast, delete, func, literal, select, update
 
 from runyard.access.policy import Policy
 from runyard.errors import InvalidState, missing
@@ -14,23 +17,22 @@ from runyard.queues.entries import RUNNING
 from runyard.queues.index import ask_to_check_stops
 from runyard.stores import lookup, tables
 from runyard.stores.connect import Stores
-from runyard.stores.tables import flow, machine, run, worker
+from runyard.stores.postgres import Postgres
+from runyard.stores.tables import machine, run, worker
 from runyard.values import Name, account_of, checked, checked_name
 
-_ONLINE = func.coalesce(worker.c.lease_until > func.now(), False)
+ONLINE = func.coalesce(worker.c.lease_until > func.now(), False)
 _AWAY = machine.c.draining | machine.c.maintenance | tables.group.c.maintenance
-READY = _ONLINE & ~_AWAY
+READY = ONLINE & ~_AWAY
 WITH_GROUP_AND_AGENT = machine.join(tables.group).outerjoin(worker)
-_RUNNING = select(func.count()).where(run.c.machine == machine.c.name, RUNNING)
-_MACHINES = (
-    select(
-        *(it for it in machine.c if it is not machine.c.maintenance_reason),
-        machine.c.group_name.label("group"),
-        _ONLINE.label("online"),
-        READY.label("ready"),
-    )
-    .select_from(WITH_GROUP_AND_AGENT)
-    .order_by(machine.c.name)
+_RUNNING = select(run.c.machine, func.count().label("runs")).where(RUNNING).group_by(run.c.machine)
+_COLUMNS = (
+    *machine.c["id", "name", "draining", "maintenance", "app_version", "slots", "labels"],
+    *machine.c["signed_in", "offline_since", "owner", "created_on"],
+    machine.c.group_name.label("group"),
+    cast(machine.c.flows, Text).label("flows"),
+    ONLINE.label("online"),
+    READY.label("ready"),
 )
 
 
@@ -117,29 +119,44 @@ class Machines:
             yield change
 
     def _where(self, *conditions: ColumnElement[bool]) -> builtins.list[Machine]:
-        policy, postgres = self._policy, self._stores.postgres
-        shown = _MACHINES.where(policy.visible(machine), *conditions).add_columns(
-            _RUNNING.where(policy.visible(run)).scalar_subquery().label("running"),
-            policy.shown(machine.c.maintenance_reason).label("maintenance_reason"),
-        )
-        rows = postgres.rows(shown)
-        flows = {name for (name,) in postgres.rows(select(flow.c.name).where(policy.visible(flow)))}
-        return [
-            Machine.model_validate(
-                row._asdict()
-                | {
-                    "flows": sorted(flows.intersection(row.flows)),
-                    "signed_in": sorted(row.signed_in),
-                }
-            )
-            for row in rows
-        ]
+        return read_machines(self._stores.postgres, self._policy, *conditions)
 
     def list(self, group: str | None = None) -> builtins.list[Machine]:
         if group is None:
             return self._where()
         require_group(self._stores.postgres, group, "group", self._policy.visible(tables.group))
         return self._where(machine.c.group_name == group)
+
+
+def read_machines(
+    postgres: Postgres,
+    policy: Policy,
+    *conditions: ColumnElement[bool],
+    limit: int | None = None,
+    offset: int | None = None,
+) -> list[Machine]:
+    """In the order of their names."""
+    policy = policy.pinned()
+    running = _RUNNING.where(policy.visible(run)).subquery()
+    shown = select(
+        *_COLUMNS,
+        func.coalesce(running.c.runs, 0).label("running"),
+        policy.shown(machine.c.maintenance_reason).label("maintenance_reason"),
+    ).select_from(WITH_GROUP_AND_AGENT.outerjoin(running, running.c.machine == machine.c.name))
+    wanted = shown.where(policy.visible(machine), *conditions).order_by(machine.c.name)
+    names, grants = shown.selected_columns.keys(), policy.grants
+
+    @cache
+    def visible_flows(offered: str) -> list[str]:
+        return sorted(it for it in orjson.loads(offered) if grants.sees_all or it in grants.flows)
+
+    def model(row: Any) -> Machine:
+        fields = dict(zip(names, row, strict=True))
+        fields["flows"] = visible_flows(fields["flows"])
+        fields["signed_in"].sort()
+        return Machine.model_validate(fields)
+
+    return [model(row) for row in postgres.rows(wanted.limit(limit).offset(offset))]
 
 
 def _named(name: str) -> ColumnElement[bool]:

@@ -26,10 +26,6 @@ def manages(yard: Client, group: str) -> bool:
     return False
 
 
-def sees_whole_queue(yard: Client, group: str) -> bool:
-    return yard.policy.grants.sees_all or manages(yard, group)
-
-
 def run_actions(yard: Client, runs: Sequence[Run]) -> dict[UUID, set[str]]:
     """Of "priority", "move", "cancel", "again", "view_parent" and "cancel_parent"."""
     policy = yard.policy

@@ -7,12 +7,13 @@ from datetime import datetime, timedelta
 from itertools import accumulate
 from typing import Any
 
-from sqlalchemy import ColumnElement, Integer, func, select, union_all
+from sqlalchemy import ARRAY, ColumnElement, Integer, Text, func, literal, select, union_all
 
+from runyard.access.policy import one_of
 from runyard.client import Client
 from runyard.errors import Unavailable
 from runyard.overview import MOST_ROWS
-from runyard.overview.actions import sees_whole_queue
+from runyard.overview.actions import manages
 from runyard.queues.entries import QUEUED, RUNNING
 from runyard.queues.index import Index
 from runyard.stores.tables import run
@@ -58,16 +59,21 @@ class Period:
         return func.least(func.greatest(step, -1), STEPS - 1).cast(Integer)
 
 
-def depth(yard: Client, target: str) -> Depth:
-    here = (run.c.target == target) & yard.policy.visible(run)
-    counted = select(run.c.target).where(here, QUEUED).limit(MOST_ROWS).subquery()
-    [(queued, running)] = yard.stores.postgres.rows(
-        select(
-            select(func.count()).select_from(counted).scalar_subquery(),
-            select(func.count()).where(here, RUNNING).scalar_subquery(),
-        )
-    )
-    if queued == MOST_ROWS and sees_whole_queue(yard, target):
+def depths(yard: Client, targets: list[str]) -> dict[str, Depth]:
+    postgres, visible = yard.stores.postgres, yard.policy.visible(run)
+    each = func.unnest(literal(targets, ARRAY(Text))).column_valued("name")
+    some = select(run.c.target).where(run.c.target == each, visible, QUEUED).limit(MOST_ROWS)
+    counted = select(func.count()).select_from(some.correlate_except(run).subquery())
+    by_target = select(run.c.target, func.count()).where(visible, RUNNING).group_by(run.c.target)
+    running = dict(postgres.rows(by_target.where(one_of(run.c.target, targets))))
+    return {
+        target: _depth(yard, target, queued, running.get(target, 0))
+        for target, queued in postgres.rows(select(each, counted.scalar_subquery()))
+    }
+
+
+def _depth(yard: Client, target: str, queued: int, running: int) -> Depth:
+    if queued == MOST_ROWS and (yard.policy.grants.sees_all or manages(yard, target)):
         # Redis knows the length at no cost, but not whose runs they are.
         with suppress(Unavailable), yard.stores.redis.translating():
             length = yard.stores.redis.client.zcard(f"{Index(yard.stores, target).prefix}queue")
@@ -79,11 +85,11 @@ def depth(yard: Client, target: str) -> Depth:
 def activity(
     yard: Client, targets: list[str], span: timedelta
 ) -> tuple[Period, dict[str, Activity]]:
-    period = _period(yard, span)
+    period, now = _period(yard, span), depths(yard, targets)
     left = defaultdict(list)
-    for row in yard.stores.postgres.rows(_left_the_queue(yard, period)):
+    for row in yard.stores.postgres.rows(_left_the_queue(yard, targets, period)):
         left[row.target].append(row)
-    return period, {it: _activity(yard, it, period, left[it]) for it in targets}
+    return period, {it: _activity(yard, it, now[it], period, left[it]) for it in targets}
 
 
 def _period(yard: Client, span: timedelta) -> Period:
@@ -95,7 +101,7 @@ def _period(yard: Client, span: timedelta) -> Period:
     return Period(min(cut or now - span, now - timedelta(seconds=1)), now, cut is not None)
 
 
-def _left_the_queue(yard: Client, period: Period) -> Any:
+def _left_the_queue(yard: Client, targets: list[str], period: Period) -> Any:
     """Runs that are running or have ended, counted by the steps in which they came and went."""
     waited = func.date_part("epoch", run.c.started_on - run.c.waiting_since)
     steps = select(
@@ -105,7 +111,7 @@ def _left_the_queue(yard: Client, period: Period) -> Any:
         period.step_of(func.coalesce(run.c.started_on, run.c.completed_on)).label("left"),
         period.step_of(run.c.completed_on).label("ended"),
         waited.label("waited"),
-    ).where(yard.policy.visible(run))
+    ).where(yard.policy.visible(run), one_of(run.c.target, targets))
     both = union_all(steps.where(RUNNING), steps.where(run.c.completed_on > period.start))
     *kinds, seconds = both.subquery().c
     return select(
@@ -116,8 +122,7 @@ def _left_the_queue(yard: Client, period: Period) -> Any:
     ).group_by(*kinds)
 
 
-def _activity(yard: Client, target: str, period: Period, left: list[Any]) -> Activity:
-    now = depth(yard, target)
+def _activity(yard: Client, target: str, now: Depth, period: Period, left: list[Any]) -> Activity:
     changes = _still_waiting(yard, target, period, now.queued)
     started, waited = [0] * STEPS, [0.0] * STEPS
     ended = {state: [0] * STEPS for state in ("succeeded", "failed")}

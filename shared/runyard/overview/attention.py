@@ -5,18 +5,20 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Literal
 
-from sqlalchemy import exists, func, select
+from sqlalchemy import exists, func, select, true
 
+from runyard.access.policy import Condition, one_of
 from runyard.client import Client
-from runyard.errors import NotFound, Unavailable
-from runyard.fleet.models import Machine
-from runyard.overview.actions import sees_whole_queue
-from runyard.queues.entries import IN_QUEUE
-from runyard.runs.explain import Reason
-from runyard.stores.tables import installation, job_hold, run
+from runyard.errors import Unavailable
+from runyard.fleet.machines import ONLINE
+from runyard.fleet.models import QUARANTINED_AFTER
+from runyard.queues.entries import IN_QUEUE, RUNNING
+from runyard.queues.index import Stale
+from runyard.runs.explain import EXPLAINED, Reason, whole_explanation
+from runyard.stores.tables import group, installation, job_hold, machine, run, worker
 
 _SILENCE = timedelta(seconds=10)
-_PASSING = {Reason.ASSIGNED, Reason.ENTERING, Reason.NOT_QUEUED, Reason.RETRY_DELAY}
+_PASSING = {Reason.ASSIGNED, Reason.ENTERING}
 # These end with a run that is under way, if there is one.
 _BUSY = {
     *(Reason.NO_FREE_SLOT, Reason.SESSION_BUSY, Reason.SESSION_OPEN),
@@ -33,14 +35,10 @@ class Concern:
     message: str
 
 
-def concerns(yard: Client, waiting: list[str], machines: list[Machine]) -> list[Concern]:
-    """The gravest first. `waiting` names the groups that have queued runs."""
-    found = list(stoppages(yard))
-    busy = {it.group for it in machines if it.running}
-    for target in waiting:
-        if why := blockage(yard, target, target in busy):
-            found.append(Concern("blocked", target, why))
-    return [*found, *sorted(_out_of_service(machines), key=lambda it: it.kind == "offline")]
+def concerns(yard: Client) -> list[Concern]:
+    """The gravest first."""
+    blocked = (Concern("blocked", *it) for it in blockages(yard).items())
+    return [*stoppages(yard), *blocked, *out_of_service(yard)]
 
 
 def stoppages(yard: Client) -> Iterator[Concern]:
@@ -57,26 +55,44 @@ def stoppages(yard: Client) -> Iterator[Concern]:
         yield Concern("hold", "All jobs are on hold", advice)
 
 
-def blockage(yard: Client, target: str, busy: bool) -> str | None:
-    """Why the first run cannot start, unless it is only waiting for its turn."""
-    if not sees_whole_queue(yard, target):  # Their first run may be anywhere in it.
-        return None
-    queued = select(run.c.id).where(run.c.target == target, IN_QUEUE, yard.policy.visible(run))
-    for (first,) in yard.stores.postgres.rows(queued.order_by(run.c.place).limit(1)):
+def blockages(yard: Client, *groups: Condition) -> dict[str, str]:
+    """By group, why its first run cannot start, unless that is only waiting for its turn."""
+    grants = yard.policy.grants
+    queued = select(*EXPLAINED).where(run.c.target == group.c.name, IN_QUEUE)
+    first = queued.order_by(run.c.place).limit(1).lateral()
+    busy = group.c.name.in_(select(run.c.target).where(RUNNING))
+    heads = select(first, busy.label("busy")).join_from(group, first, true()).where(*groups)
+    if not grants.sees_all:  # In any other queue, their first run may be anywhere.
+        heads = heads.where(one_of(group.c.name, grants.managed_groups))
+    found, outage = {}, None
+    for head in yard.stores.postgres.rows(heads.order_by(group.c.name)):
+        if outage:  # A silent Redis would take its timeout for each group.
+            found[head.target] = outage
+            continue
         try:
-            why = yard.runs.explain(first)
-        except NotFound:
-            return None
+            why = whole_explanation(yard.stores, head)
         except Unavailable as error:
-            return str(error)
-        if why.reason not in _PASSING and not (busy and why.reason in _BUSY):
-            return why.message
-    return None
+            found[head.target] = str(error)
+            outage = None if isinstance(error, Stale) else str(error)
+        else:
+            if why.reason not in _PASSING and not (head.busy and why.reason in _BUSY):
+                found[head.target] = why.message
+    return found
 
 
-def _out_of_service(machines: list[Machine]) -> Iterator[Concern]:
-    for it in machines:
-        if it.quarantined:
-            yield Concern("quarantined", it.name, it.maintenance_reason or "")
-        elif not (it.online or it.maintenance):
-            yield Concern("offline", it.name, "Its agent has stopped, or was lost.")
+def out_of_service(yard: Client) -> list[Concern]:
+    """Quarantined machines, and then those that are offline without being in maintenance."""
+    policy = yard.policy
+    reason = policy.shown(machine.c.maintenance_reason)
+    quarantined = func.coalesce(reason.startswith(QUARANTINED_AFTER), False)
+    troubled = select(machine.c.name, quarantined, reason).outerjoin_from(machine, worker)
+    wanted = troubled.where(
+        policy.visible(machine), quarantined | ~(ONLINE | machine.c.maintenance)
+    )
+    rows = yard.stores.postgres.rows(wanted.order_by(~quarantined, machine.c.name))
+    return [
+        Concern("quarantined", name, why)
+        if is_quarantined
+        else Concern("offline", name, "Its agent has stopped, or was lost.")
+        for name, is_quarantined, why in rows
+    ]

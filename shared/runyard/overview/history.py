@@ -12,7 +12,7 @@ from sqlalchemy import ColumnElement, Text, cast, func, select, tuple_
 from runyard.client import Client
 from runyard.overview import MOST_ROWS
 from runyard.runs.models import Run, State
-from runyard.runs.reading import COLUMNS, run_of
+from runyard.runs.reading import BRIEF_COLUMNS, run_of
 from runyard.stores.tables import run
 from runyard.values import Moment, Name
 
@@ -66,7 +66,7 @@ def search(yard: Client, wanted: Search, limit: int) -> Found:
         for last in postgres.rows(far_end):
             stretch.append(tuple_(*keys) >= tuple(last))
     rows = postgres.rows(
-        select(*COLUMNS).where(*stretch, *others).order_by(*order).limit(limit + 1)
+        select(*BRIEF_COLUMNS).where(*stretch, *others).order_by(*order).limit(limit + 1)
     )
     if len(rows) > limit:
         last = rows[limit - 1]

@@ -56,7 +56,7 @@ def tree(yard: Client, member: Job, limit: int) -> tuple[Branch, bool]:
             branches[child.id] = Branch(reading.job_of(child))
             branches[child.parent_id].branches.append(branches[child.id])
         level = [child.id for child in children]
-    under = select(*run_reading.COLUMNS).where(among(branches, run.c.parent_id), visible(run))
+    under = select(*run_reading.BRIEF_COLUMNS).where(among(branches, run.c.parent_id), visible(run))
     runs = rows(under.order_by(run.c.rank).limit(limit + 1))
     for row in runs[:limit]:
         branches[row.parent_id].runs.append(run_reading.run_of(row))

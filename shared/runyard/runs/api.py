@@ -112,20 +112,22 @@ class Runs:
         until: datetime | None = None,
         limit: int = 100,
         offset: int = 0,
+        brief: bool = False,
     ) -> builtins.list[Run]:
-        """Runs, newest first. `since` and `until` apply to the time of enqueueing."""
+        """Runs, newest first. `since` and `until` apply to the time of enqueueing.
+
+        `brief` ones have only the start of long inputs, and no output.
+        """
         wanted = reading.filters(
             state, since, until, target=target, flow=flow, machine=machine, batch=batch
         )
-        return reading.search(self._stores.postgres, [self._visible, *wanted], limit, offset)
+        return reading.search(self._stores.postgres, [self._visible, *wanted], limit, offset, brief)
 
-    def queue(self, target: str, limit: int = 100, offset: int = 0) -> builtins.list[QueueEntry]:
-        """A group's running runs, and then its waiting ones in order."""
-        postgres, target = self._stores.postgres, checked_name("target", target)
-        if self._policy.grants.sees_all:  # Others may have runs in a group that they do not see.
-            require_group(postgres, target, "target")
-        limit, offset = checked("limit", Count, limit), checked("offset", Count, offset)
-        return reading.queue_page(postgres, self._visible, target, limit, offset)
+    def queue(
+        self, target: str, limit: int = 100, offset: int = 0, *, brief: bool = False
+    ) -> builtins.list[QueueEntry]:
+        """A group's running runs, and then its waiting ones in order. `brief` is as for `list`."""
+        return reading.queue_page(self._stores.postgres, *self._page(target, limit, offset), brief)
 
     def set_priority(self, id: RunRef, priority: Priority | str) -> Run:
         return self._steering.set_priority(id_of(id), checked("priority", Priority, priority))
@@ -175,7 +177,7 @@ class Runs:
         return new if several else new[0]
 
     def explain(self, id: RunRef) -> Explanation:
-        return explain(self._stores, self._policy, id_of(id))
+        return explain(self._stores, self._policy.pinned(), id_of(id))
 
     def forecast(self, id: RunRef) -> Forecast:
         """When a queued run is likely to start, if nothing overtakes it."""
@@ -185,7 +187,8 @@ class Runs:
 
     def forecasts(self, target: str, limit: int = 100, offset: int = 0) -> dict[UUID, datetime]:
         """The likely starts of the runs on a page of `queue`, as far as they can be told."""
-        page = among(entry.run.id for entry in self.queue(target, limit, offset))
+        ids = reading.queue_ids(*self._page(target, limit, offset))
+        page = among(id for (id,) in self._stores.postgres.rows(select(ids.c.id)))
         return {id: it.at for id, it in starts(self._stores, target, page).items() if it.at}
 
     def history(self, id: RunRef) -> builtins.list[HistoryEntry]:
@@ -216,6 +219,13 @@ class Runs:
     @property
     def _visible(self) -> Condition:
         return self._policy.visible(run)
+
+    def _page(self, target: str, limit: int, offset: int) -> tuple[Condition, str, int, int]:
+        policy, target = self._policy.pinned(), checked_name("target", target)
+        if policy.grants.sees_all:  # Others may have runs in a group that they do not see.
+            require_group(self._stores.postgres, target, "target")
+        limit, offset = checked("limit", Count, limit), checked("offset", Count, offset)
+        return policy.visible(run), target, limit, offset
 
     def _row(self, id: RunRef, *columns: Any) -> Any:
         return reading.row_of(self._stores.postgres, self._visible, id_of(id), *columns)

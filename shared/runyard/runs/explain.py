@@ -72,14 +72,29 @@ _MESSAGES = {
     Reason.ASSIGNED: "It has been assigned, and is about to start.",
     Reason.NOT_QUEUED: "It is not waiting: its state is {state}.",
 }
+EXPLAINED = run.c[
+    "id", "state", "target", "flow", "mode", "run_as", "account", "requires", "version", "retry_at"
+]
 
 
 def explain(stores: Stores, policy: Policy, run_id: UUID) -> Explanation:
-    names = ("state", "target", "flow", "mode", "run_as", "account", "requires", "version")
     visible = policy.visible(run)
-    row = reading.row_of(
-        stores.postgres, visible, run_id, *run.c[names], *run.c["retry_at", "place"]
+    row = reading.row_of(stores.postgres, visible, run_id, *EXPLAINED, run.c.place)
+    why = whole_explanation(stores, row)
+    if policy.grants.sees_all or not (why.position or why.machines):
+        return why
+    ahead = (run.c.target == row.target, IN_QUEUE, run.c.place <= row.place, visible)
+    its_group = select(group).where(group.c.name == row.target, policy.visible(group))
+    [(count, shown)] = stores.postgres.rows(
+        select(func.count(), its_group.exists()).select_from(run).where(*ahead)
     )
+    return why.model_copy(
+        update={"position": why.position and count, "machines": why.machines if shown else {}}
+    )
+
+
+def whole_explanation(stores: Stores, row: Any) -> Explanation:
+    """For a row of `EXPLAINED`, and for someone who may see all of its queue."""
     position, machines, limit = None, {}, None
     if row.state != State.QUEUED:
         reason = Reason.NOT_QUEUED
@@ -88,7 +103,7 @@ def explain(stores: Stores, policy: Policy, run_id: UUID) -> Explanation:
     else:
         kind = kind_of(row.mode, row.flow, row.requires)
         seen = Index(stores, row.target).run(
-            "explain", id=str(run_id), kind=kind, account=row.account
+            "explain", id=str(row.id), kind=kind, account=row.account
         )
         machines = {name: it["obstacle"] or None for name, it in sorted(seen["machines"].items())}
         if seen["position"] is False:
@@ -97,16 +112,9 @@ def explain(stores: Stores, policy: Policy, run_id: UUID) -> Explanation:
             position, reason = seen["position"] + 1, _overall(list(seen["machines"].values()))
             if seen["limit"] and _ORDER.index(reason) > _ORDER.index(Reason.MISSING_LABEL):
                 reason, limit = Reason.LIMIT, seen["limit"]
-        if not policy.grants.sees_all:
-            ahead = (run.c.target == row.target, IN_QUEUE, run.c.place <= row.place, visible)
-            its_group = select(group).where(group.c.name == row.target, policy.visible(group))
-            [(count, shown)] = stores.postgres.rows(
-                select(func.count(), its_group.exists()).select_from(run).where(*ahead)
-            )
-            position, machines = position and count, machines if shown else {}
     message = _MESSAGES[reason].format(**row._asdict(), labels=", ".join(row.requires), limit=limit)
     return Explanation(
-        run_id=run_id,
+        run_id=row.id,
         position=position,
         reason=reason,
         message=message,

@@ -5,7 +5,19 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import Row, func, literal, select, union_all
+from pydantic_core import from_json
+from sqlalchemy import (
+    Row,
+    Subquery,
+    Text,
+    TypeDecorator,
+    cast,
+    func,
+    literal,
+    null,
+    select,
+    union_all,
+)
 
 from runyard.access.policy import Condition
 from runyard.errors import NotFound
@@ -19,6 +31,24 @@ COLUMNS = (
     *(run.c[name] for name in Run.model_fields if name in run.c),
     run.c.moved.is_not(None).label("moved_to_top"),
 )
+_NAMES = [it.name for it in COLUMNS]
+_BRIEF_CHARACTERS = 2000
+
+
+class _StartOfJson(TypeDecorator[Any]):
+    impl = Text
+    cache_ok = True
+
+    def process_result_value(self, value: Any, dialect: Any) -> Any:
+        return from_json(value, allow_partial="trailing-strings")
+
+
+_CUT = {
+    "inputs": func.left(cast(run.c.inputs, Text), _BRIEF_CHARACTERS, type_=_StartOfJson),
+    "output": null(),
+}
+# For lists, which would otherwise carry up to 4 MiB for each line.
+BRIEF_COLUMNS = tuple(_CUT[it.name].label(it.name) if it.name in _CUT else it for it in COLUMNS)
 
 
 def id_of(ref: RunRef) -> UUID:
@@ -27,7 +57,8 @@ def id_of(ref: RunRef) -> UUID:
 
 
 def run_of(row: Row[*tuple[Any, ...]]) -> Run:
-    return Run.model_validate(row._asdict())
+    """For a row that starts with `COLUMNS` or `BRIEF_COLUMNS`."""
+    return Run.model_validate(dict(zip(_NAMES, row, strict=False)))
 
 
 def row_of(postgres: Postgres, visible: Condition, run_id: UUID, *columns: Any) -> Any:
@@ -57,25 +88,20 @@ def filters(
     return wanted
 
 
-def search(postgres: Postgres, wanted: list[Condition], limit: int, offset: int) -> list[Run]:
-    newest_first = select(*COLUMNS).where(*wanted).order_by(run.c.id.desc())
-    page = newest_first.limit(checked("limit", Count, limit))
+def search(
+    postgres: Postgres, wanted: list[Condition], limit: int, offset: int, brief: bool
+) -> list[Run]:
+    columns = select(*(BRIEF_COLUMNS if brief else COLUMNS))
+    page = columns.where(*wanted).order_by(run.c.id.desc()).limit(checked("limit", Count, limit))
     return [run_of(row) for row in postgres.rows(page.offset(checked("offset", Count, offset)))]
 
 
-def queue_page(
-    postgres: Postgres, visible: Condition, target: str, limit: int, offset: int
-) -> list[QueueEntry]:
-    """Running runs, then the queue, then runs that are waiting out a retry delay.
-
-    Positions count what is visible. Only the true head of the queue is next to run.
-    """
-    here = (run.c.target == target) & visible
-    first = select(run.c.id).where(run.c.target == target, IN_QUEUE).order_by(run.c.place).limit(1)
+def queue_ids(visible: Condition, target: str, limit: int, offset: int) -> Subquery:
+    """Running runs, then the queue, then runs that are waiting out a retry delay."""
     sections = union_all(
         *(
             select(run.c.id, literal(number).label("section"), run.c.place)
-            .where(here, condition)
+            .where(run.c.target == target, visible, condition)
             .order_by(run.c.place)
             .limit(offset + limit)
             for number, condition in enumerate(
@@ -83,10 +109,19 @@ def queue_page(
             )
         )
     )
-    page = sections.order_by("section", "place").limit(limit).offset(offset).subquery()
-    running = select(func.count()).where(here, RUNNING).correlate(None).scalar_subquery()
+    return sections.order_by("section", "place").limit(limit).offset(offset).subquery()
+
+
+def queue_page(
+    postgres: Postgres, visible: Condition, target: str, limit: int, offset: int, brief: bool
+) -> list[QueueEntry]:
+    """Positions count what is visible. Only the true head of the queue is next to run."""
+    here, page = run.c.target == target, queue_ids(visible, target, limit, offset)
+    first = select(run.c.id).where(here, IN_QUEUE).order_by(run.c.place).limit(1)
+    running = select(func.count()).where(here, visible, RUNNING)
     rows = postgres.rows(
-        select(*COLUMNS, running.label("running"), first.correlate(None).label("first"))
+        select(*(BRIEF_COLUMNS if brief else COLUMNS))
+        .add_columns(running.correlate(None).label("running"), first.correlate(None).label("first"))
         .join_from(page, run, run.c.id == page.c.id)
         .order_by(page.c.section, page.c.place)
     )

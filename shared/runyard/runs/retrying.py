@@ -10,13 +10,14 @@ from typing import Any
 from uuid import UUID
 
 import orjson
-from sqlalchemy import Connection, Text, bindparam, cast, func, insert, select, update
+from sqlalchemy import JSON, Connection, Text, Uuid, cast, func, insert, literal, select, update
 
 from runyard.access.grants import SYSTEM
 from runyard.access.policy import Condition, Policy
 from runyard.caller import Caller
 from runyard.errors import InvalidInput, InvalidState, NotFound, missing
 from runyard.flows.catalog import FlowInfo, Flows
+from runyard.garbage import uncollected
 from runyard.jobs.requests import next_depth
 from runyard.queues.entries import among
 from runyard.queues.queue import sync_queues
@@ -28,9 +29,7 @@ from runyard.values import to_json_object
 
 # Their work may have been done.
 UNKNOWN_OUTCOMES = ("MachineLost", "RunTimeout")
-_COPIED = (
-    *("flow", "target", "run_as", "account", "mode", "priority", "requires", "key", "batch"),
-)
+_COPIED = ("flow", "target", "run_as", "account", "mode", "priority", "requires", "key", "batch")
 _SUCCEEDED_LATE = func.coalesce(run.c.late_result["state"].as_string() == "succeeded", False)
 
 
@@ -43,7 +42,7 @@ def retry(
 ) -> list[Run]:
     """Retry those of the runs that can be, in their first order. All or nothing."""
     next_depth(caller)
-    policy = Policy(stores, caller)
+    policy = Policy(stores, caller).pinned()
     wanted = [
         which,
         policy.own_runs(),
@@ -57,10 +56,11 @@ def retry(
     columns = select(
         *run.c[_COPIED], *run.c["id", "owner", "asked_timeout"], cast(run.c.inputs, Text)
     )
-    with stores.postgres.transaction(patient=True) as connection:
+    with uncollected(), stores.postgres.transaction(patient=True) as connection:
         locking = columns.where(*wanted).order_by(run.c.rank).with_for_update(key_share=True)
         old = connection.execute(locking).all()
-        connection.execute(update(run).where(among(it.id for it in old)).values(key=None))
+        keyed = among(it.id for it in old if it.key)
+        connection.execute(update(run).where(keyed).values(key=None))
         new: list[Run] = []
         for owner, rows in groupby(old, attrgetter("owner")):
             # The owner stays, since keys are theirs. The right to submit is the caller's.
@@ -109,8 +109,7 @@ def _request(
                 raise InvalidInput(f"inputs: {missing('input', name, known, 'Leave it out.')}")
             kept = {name: value for name, value in kept.items() if name in known}
         inputs = to_json_object("inputs", kept | given)
-    copied = {name: getattr(row, name) for name in _COPIED}
-    return copied | {
+    return dict(zip(_COPIED, row, strict=False)) | {
         "inputs": orjson.Fragment(inputs),
         "timeout": row.asked_timeout,
         "check": False,
@@ -118,10 +117,13 @@ def _request(
 
 
 def _link(connection: Connection, policy: Policy, successors: dict[UUID, UUID]) -> None:
-    pairs = [{"old": old, "new": new} for old, new in successors.items()]
-    old, new = (bindparam(name, type_=run.c.id.type) for name in ("old", "new"))
-    connection.execute(update(run).where(run.c.id == old).values(retried_as=new), pairs)
-    connection.execute(update(run).where(run.c.id == new).values(retry_of=old), pairs)
-    entries = [{"run_id": it, "detail": f"as run {its}"} for it, its in successors.items()]
-    connection.execute(insert(run_event).values(event="retried", actor=policy.user), entries)
+    as_json = orjson.dumps(successors, option=orjson.OPT_NON_STR_KEYS).decode()
+    pairs = func.json_each_text(cast(literal(as_json), JSON)).table_valued("key", "value")
+    old, new = cast(pairs.c.key, Uuid), cast(pairs.c.value, Uuid)
+    connection.execute(update(run).where(run.c.id == old).values(retried_as=new))
+    connection.execute(update(run).where(run.c.id == new).values(retry_of=old))
+    events = select(old, literal("retried"), literal(policy.user), "as run " + cast(new, Text))
+    connection.execute(
+        insert(run_event).from_select(["run_id", "event", "actor", "detail"], events)
+    )
     policy.audit(connection, "retried", "run", *successors)

@@ -1,24 +1,51 @@
 """Changes to a run by an operator: its priority, its place, and canceling it."""
 
-from collections import defaultdict
 from contextlib import suppress
+from datetime import timedelta
+from functools import cache
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, Connection, func, insert, select, update
+from sqlalchemy import (
+    CTE,
+    ColumnElement,
+    Select,
+    Text,
+    bindparam,
+    cast,
+    func,
+    insert,
+    select,
+    true,
+    update,
+)
 
-from runyard.access.policy import Policy
+from runyard.access.policy import Condition, Policy, auditing
 from runyard.errors import InvalidState, NotFound
-from runyard.queues import outbox
-from runyard.queues.entries import QUEUED
+from runyard.queues.entries import QUEUED, RUNNING
 from runyard.queues.index import ask_to_check_stops
-from runyard.queues.queue import Queue, sync_queues
+from runyard.queues.outbox import RELAY_AFTER_SECONDS
+from runyard.queues.queue import sync_queues
 from runyard.runs import reading
 from runyard.runs.models import Priority, Run, State
 from runyard.stores.connect import Stores
-from runyard.stores.tables import machine, move_counter, run, run_event
+from runyard.stores.postgres import Rows
+from runyard.stores.tables import machine, move_counter, outbox, run, run_event
 
-_CANCELED = {"state": "canceled", "completed_on": func.clock_timestamp(), "retry_at": None}
+type _Statement = Select[*tuple[Any, ...]]
+
+_NOT_YET_TOLD = RUNNING & run.c.stop_reason.is_distinct_from("canceled")
+# The changes to a queued run: what each is called, its detail, and what it sets.
+_CHANGES: dict[str, tuple[str, str, dict[str, Any]]] = {
+    **{it: ("reprioritized", it.value, {"priority": it.value}) for it in Priority},
+    "top": ("moved", "to the top", {"moved": move_counter.next_value()}),
+    "back": ("moved", "back to its own place", {"moved": None}),
+    "cancel": (
+        "canceled",
+        "",
+        {"state": "canceled", "completed_on": func.clock_timestamp(), "retry_at": None},
+    ),
+}
 
 
 class Steering:
@@ -28,64 +55,33 @@ class Steering:
 
     def set_priority(self, run_id: UUID, priority: Priority) -> Run:
         self._require(run_id, "reprioritize")
-        return self._reorder(run_id, "reprioritized", priority.value, priority=priority.value)
+        return self._reorder(run_id, priority)
 
     def move_to_top(self, run_id: UUID) -> Run:
         self._require(run_id, "move")
-        return self._reorder(run_id, "moved", "to the top", moved=move_counter.next_value())
+        return self._reorder(run_id, "top")
 
     def undo_move_to_top(self, run_id: UUID) -> Run:
         self._require(run_id, "move")
-        return self._reorder(run_id, "moved", "back to its own place", moved=None)
+        return self._reorder(run_id, "back")
 
     def cancel(self, run_id: UUID) -> Run:
         self._require(run_id, "cancel")
         return self._cancel(run_id)
 
-    def _cancel(self, run_id: UUID) -> Run:
-        with self._stores.postgres.transaction() as connection:
-            found = _locked(connection, run_id)
-            if found.state == State.CANCELED or found.stop_reason == "canceled":
-                return found
-            if found.state.final:
-                raise InvalidState(f"Run {run_id} has already {found.state}.")
-            self._record(connection, run_id, "canceled", "")
-            if found.state == State.RUNNING:
-                changed = _update(connection, run_id, stop_reason="canceled")
-                agent = select(machine.c.worker_id).where(machine.c.name == found.machine)
-                worker = connection.scalar(agent)
-            else:
-                changed = _requeue(connection, run_id, **_CANCELED)
-        if changed.state == State.RUNNING:
-            self._stores.redis.attempt(ask_to_check_stops, self._stores, worker)
-        else:
-            sync_queues(self._stores, [changed])
-        return changed
-
-    def cancel_all(self, which: ColumnElement[bool]) -> None:
+    def cancel_all(self, which: Condition) -> None:
         """The queued ones at one stroke, or each cancel would make room for the next to start."""
-        ending = update(run).where(which, QUEUED).returning(run.c.id, run.c.target)
-        user = self._policy.user
-        by_target: dict[str, list[UUID]] = defaultdict(list)
-        with self._stores.postgres.transaction() as connection:
-            for run_id, target in connection.execute(
-                ending.values(version=run.c.version + 1, **_CANCELED)
-            ):
-                by_target[target].append(run_id)
-            for target, ids in by_target.items():
-                entries = [{"run_id": it, "event": "canceled", "actor": user} for it in ids]
-                connection.execute(insert(run_event).values(at=func.now()), entries)
-                connection.execute(outbox.noting(target, ids))
-                self._policy.audit(connection, "canceled", "run", *ids)
-        for target, ids in by_target.items():
-            self._stores.redis.attempt(Queue(self._stores, target).sync_runs, ids)
-        unfinished = select(run.c.id).where(which, run.c.completed_on.is_(None))
-        for (run_id,) in self._stores.postgres.rows(unfinished):
+        postgres = self._stores.postgres
+        self._requeue("cancel", _requeuing("cancel", which, run.c.id, run.c.target))
+        # To wait for an agent's locks while holding others could be a deadlock.
+        running = select(run.c.id).where(which, RUNNING).correlate(None)
+        self._stop(run.c.id.in_(running.with_for_update(key_share=True, skip_locked=True)))
+        for (run_id,) in postgres.rows(select(run.c.id).where(which, QUEUED | _NOT_YET_TOLD)):
             with suppress(InvalidState, NotFound):
                 self._cancel(run_id)
 
     def _require(self, run_id: UUID, action: str) -> None:
-        policy = self._policy
+        policy = self._policy.pinned()
         if policy.grants.admin:
             return
         may = policy.steerable_runs().label("may")
@@ -96,38 +92,69 @@ class Steering:
             policy.require_manager(found.target, "move a run")
         policy.require(found.may, f"{action} this run", "its owner, the group's owners, and admins")
 
-    def _reorder(self, run_id: UUID, event: str, detail: str, **values: Any) -> Run:
-        with self._stores.postgres.transaction() as connection:
-            found = _locked(connection, run_id)
-            if found.state != State.QUEUED:
-                raise InvalidState(
-                    f"Run {run_id} is {found.state}. Only a queued run can be {event}."
-                )
-            self._record(connection, run_id, event, detail)
-            changed = _requeue(connection, run_id, **values)
-        sync_queues(self._stores, [changed])
-        return changed
+    def _reorder(self, run_id: UUID, change: str) -> Run:
+        while not (rows := self._requeue(change, _requeuing_one(change), run_id=run_id)):
+            if (state := self._get(run_id).state) != State.QUEUED:
+                event = _CHANGES[change][0]
+                raise InvalidState(f"Run {run_id} is {state}. Only a queued run can be {event}.")
+        return reading.run_of(rows[0])
 
-    def _record(self, connection: Connection, run_id: UUID, event: str, detail: str) -> None:
-        entry = {"run_id": run_id, "event": event, "actor": self._policy.user, "detail": detail}
-        connection.execute(insert(run_event).values(entry))
-        self._policy.audit(connection, event, "run", run_id, detail=detail)
+    def _cancel(self, run_id: UUID) -> Run:
+        while not (
+            rows := self._requeue("cancel", _requeuing_one("cancel"), run_id=run_id)
+            or self._stop(run.c.id == run_id, *reading.COLUMNS)
+        ):
+            found = self._get(run_id)
+            if found.state == State.CANCELED or found.stop_reason == "canceled":
+                return found
+            if found.state.final:
+                raise InvalidState(f"Run {run_id} has already {found.state}.")
+        return reading.run_of(rows[0])
+
+    def _requeue(self, change: str, statement: _Statement, **parameters: Any) -> Rows:
+        event, detail, _ = _CHANGES[change]
+        rows = self._execute(statement, event, detail, **parameters)
+        sync_queues(self._stores, rows)
+        return rows
+
+    def _stop(self, which: Condition, *columns: Any) -> Rows:
+        agent = select(machine.c.worker_id).where(machine.c.name == run.c.machine)
+        told = update(run).where(which, _NOT_YET_TOLD).values(stop_reason="canceled")
+        changed = told.returning(*columns or [run.c.id], agent.correlate(run).label("agent")).cte()
+        rows = self._execute(_recorded(changed, func.clock_timestamp()), "canceled", "")
+        for worker in {it.agent for it in rows}:
+            self._stores.redis.attempt(ask_to_check_stops, self._stores, worker)
+        return rows
+
+    def _execute(self, statement: _Statement, event: str, detail: str, **parameters: Any) -> Rows:
+        entry = {"actor": self._policy.user, "action": event, "kind": "run", "detail": detail}
+        with self._stores.postgres.connect() as connection:
+            return connection.execute(statement, entry | parameters).all()
+
+    def _get(self, run_id: UUID) -> Run:
+        return reading.get(self._stores.postgres, true(), run_id)
 
 
-def _locked(connection: Connection, run_id: UUID) -> Run:
-    statement = select(*reading.COLUMNS).where(run.c.id == run_id).with_for_update(key_share=True)
-    for row in connection.execute(statement):
-        return reading.run_of(row)
-    raise NotFound(f"There is no run {run_id}.")
+@cache
+def _requeuing_one(change: str) -> _Statement:
+    return _requeuing(change, run.c.id == bindparam("run_id"), *reading.COLUMNS)
 
 
-def _update(connection: Connection, run_id: UUID, **values: Any) -> Run:
-    statement = update(run).where(run.c.id == run_id).values(values).returning(*reading.COLUMNS)
-    return reading.run_of(connection.execute(statement).one())
+def _requeuing(change: str, which: Condition, *columns: Any) -> _Statement:
+    """Changes those that are queued. Their new versions void any offers of them."""
+    values = _CHANGES[change][2] | {"version": run.c.version + 1}
+    changed = update(run).where(which, QUEUED).values(values).returning(*columns).cte()
+    due = func.now() + timedelta(seconds=RELAY_AFTER_SECONDS)
+    notes = select(changed.c.target, func.array_agg(changed.c.id), due).group_by(changed.c.target)
+    noting = insert(outbox).from_select(["target", "run_ids", "due"], notes)
+    # In a history, a cancel comes before the end that it brings.
+    at = func.now() if "completed_on" in values else func.clock_timestamp()
+    return _recorded(changed, at).add_cte(noting.cte())
 
 
-def _requeue(connection: Connection, run_id: UUID, **values: Any) -> Run:
-    """Change a queued run. Its new version voids any offer of it."""
-    changed = _update(connection, run_id, version=run.c.version + 1, **values)
-    connection.execute(outbox.noting(changed.target, [run_id]))
-    return changed
+def _recorded(changed: CTE, at: ColumnElement[Any]) -> _Statement:
+    """The changed runs, with an entry for each in its history and in the audit trail."""
+    said = (bindparam(name, type_=Text) for name in ("action", "actor", "detail"))
+    events = select(changed.c.id, at, *said)
+    history = insert(run_event).from_select(["run_id", "at", "event", "actor", "detail"], events)
+    return select(changed).add_cte(history.cte(), auditing(cast(changed.c.id, Text)).cte())

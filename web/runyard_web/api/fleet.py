@@ -75,7 +75,7 @@ def retrieve_queue(
     # One may have runs in a group that one does not see, so a name is not looked up.
     by, value = Key(GROUPS, key).parts()
     target = str(value) if by == GROUPS.title else call.name_of(GROUPS, key)
-    entries = call.client.runs.queue(target, *page)
+    entries = call.client.runs.queue(target, *page, brief=True)
     return call.result(RetrieveQueueResponse(runs=[_queued(entry) for entry in entries]))
 
 
@@ -123,5 +123,16 @@ def sign_out(call: PlainCall, key: str, body: Session) -> Response:
 
 def _queued(entry: QueueEntry) -> QueuedRun:
     run = entry.run
-    own = {"flowsessionid": run.id, "createdon": run.enqueued_on}
-    return QueuedRun.model_validate({k.replace("_", ""): v for k, v in (*run, *entry)} | own)
+    return QueuedRun(
+        flowsessionid=run.id,
+        position=entry.position,
+        status=entry.status,
+        flow=run.flow,
+        priority=run.priority,
+        movedtotop=run.moved_to_top,
+        mode=run.mode,
+        runas=run.run_as,
+        machine=run.machine,
+        owner=run.owner,
+        createdon=run.enqueued_on,
+    )

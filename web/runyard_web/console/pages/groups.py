@@ -4,8 +4,9 @@ from fastapi import APIRouter, Response
 
 from runyard.errors import NotFound
 from runyard.overview.actions import manages, run_actions
-from runyard.overview.activity import depth
-from runyard.overview.attention import blockage
+from runyard.overview.activity import depths
+from runyard.overview.attention import blockages
+from runyard.stores import tables
 from runyard_web.console.visit import PAGE, SignedIn
 
 router = APIRouter()
@@ -13,22 +14,27 @@ router = APIRouter()
 
 @router.get("/groups")
 def groups(visit: SignedIn) -> Response:
-    found = visit.yard.groups.list()
-    depths = {it.name: depth(visit.yard, it.name) for it in found}
-    return visit.page("groups", groups=found, depths=depths)
+    every, offset = visit.yard.groups.list(), visit.offset
+    shown = every[offset : offset + PAGE]
+    return visit.page(
+        "groups",
+        groups=shown,
+        paging=(offset, PAGE, len(every) > offset + PAGE),
+        depths=depths(visit.yard, [it.name for it in shown]),
+    )
 
 
 @router.get("/groups/{name:path}")
 def queue(visit: SignedIn, name: str) -> Response:
     yard = visit.yard
-    entries = yard.runs.queue(name, PAGE + 1, visit.offset)
+    entries = yard.runs.queue(name, PAGE + 1, visit.offset, brief=True)
     try:
         group = yard.groups.get(name)
     except NotFound:
         if not entries:
             raise
         group = None  # One may see runs in a group that one does not see.
-    counts = depth(yard, name)
+    counts = depths(yard, [name])[name]
     return visit.page(
         "queue",
         name=name,
@@ -36,7 +42,7 @@ def queue(visit: SignedIn, name: str) -> Response:
         entries=entries[:PAGE],
         paging=(visit.offset, PAGE, len(entries) > PAGE),
         depth=counts,
-        blockage=counts.queued and blockage(yard, name, counts.running > 0),
+        blockage=blockages(yard, tables.group.c.name == name).get(name),
         starts=yard.runs.forecasts(name, PAGE, visit.offset) if counts.queued else {},
         actions=run_actions(yard, [it.run for it in entries]),
         manages=manages(yard, name),

@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 
 from runyard.overview.actions import manages
-from runyard.overview.sessions import sessions
+from runyard.overview.fleet import machine_page, sessions
 from runyard_web.console.visit import PAGE, SignedIn
 
 router = APIRouter(prefix="/machines")
@@ -11,13 +11,12 @@ router = APIRouter(prefix="/machines")
 
 @router.get("")
 def machines(visit: SignedIn) -> Response:
-    every, offset = visit.yard.machines.list(visit.text("group") or None), visit.offset
-    shown = every[offset : offset + PAGE]
+    found = machine_page(visit.yard, visit.text("group") or None, PAGE + 1, visit.offset)
     return visit.page(
         "machines",
-        machines=shown,
-        paging=(offset, PAGE, len(every) > offset + PAGE),
-        sessions=sessions(visit.yard, shown),
+        machines=found[:PAGE],
+        paging=(visit.offset, PAGE, len(found) > PAGE),
+        sessions=sessions(visit.yard, found),
     )
 
 

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Response
 from runyard.errors import NotFound, Unavailable
 from runyard.overview import history
 from runyard.overview.actions import run_actions
+from runyard.overview.fleet import group_names
 from runyard.runs.models import Run, State
 from runyard.values import validated
 from runyard_web.console import inputs
@@ -34,7 +35,7 @@ def runs(visit: SignedIn) -> Response:
         found=found,
         actions=run_actions(yard, found.runs),
         flows=[it.name for it in yard.flows.list()],
-        groups=[it.name for it in yard.groups.list()],
+        groups=group_names(yard),
     )
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from fastapi import APIRouter, Response
 
+from runyard.overview.fleet import group_names
 from runyard_web.console.inputs import json_object
 from runyard_web.console.visit import SignedIn
 
@@ -13,8 +14,7 @@ router = APIRouter(prefix="/schedules")
 @router.get("")
 def schedules(visit: SignedIn) -> Response:
     yard = visit.yard
-    groups = [it.name for it in yard.groups.list()]
-    return visit.page("schedules", schedules=yard.schedules.list(), groups=groups)
+    return visit.page("schedules", schedules=yard.schedules.list(), groups=group_names(yard))
 
 
 @router.post("/set")

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Response
 from starlette.datastructures import UploadFile
 
 from runyard.errors import InvalidInput
+from runyard.overview.fleet import group_names, groups_offering
 from runyard.worklists.advice import options_as
 from runyard_web.console import inputs
 from runyard_web.console.rendering import link, zone_of
@@ -86,7 +87,7 @@ def _form(visit: Visit, template: str) -> Response:
     yard = visit.yard
     grants, flows = yard.policy.grants, [it.name for it in yard.flows.list()]
     flows = [it for it in flows if grants.admin or it in grants.flows]
-    groups = [it.name for it in yard.groups.list() if grants.admin or it.name in grants.groups]
+    groups = [it for it in group_names(yard) if grants.admin or it in grants.groups]
     connections = yard.access.connections()
     connections = [it for it in connections if grants.admin or it.name in grants.connections]
     targets = {f"group:{it}": it for it in groups}
@@ -94,7 +95,7 @@ def _form(visit: Visit, template: str) -> Response:
     # A group's page links here, and the user may have only a connection to that group.
     fitting = [key for key, target in targets.items() if target == visit.text("target")]
     flow = _chosen(visit.text("flow"), flows)
-    offering = {it.group for it in yard.machines.list() if flow in it.flows}
+    offering = groups_offering(yard, flow)
     capable = [key for key, target in targets.items() if target in offering]
     where = _chosen(visit.text("where"), [*fitting, *capable, *targets])
     schema = yard.flows.get(flow, targets[where]).inputs_schema if flow and where else None
