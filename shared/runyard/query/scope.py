@@ -1,6 +1,6 @@
 """One use of an entity in a statement. Other tables are reached only through here.
 
-`Scope.select` and `Scope.visible` hold each of them to the rows that the viewer may see.
+`Scope.visible` holds each of them to the rows that the viewer may see.
 """
 
 from collections.abc import Callable, Mapping
@@ -16,7 +16,7 @@ from runyard.query.tree import refusal, shown
 
 MAX_LINKS_DEEP = 10
 
-Statement = Select[*tuple[Any, ...]]
+type Statement = Select[*tuple[Any, ...]]
 
 
 class Viewer(NamedTuple):
@@ -111,14 +111,17 @@ class Scope:
         if link is None:
             return start._own(start.entity.properties[rest])
         far = start.across(link)
-        related = far.column(link.there) == start.column(link.here)
-        return far.select(far.column(rest)).where(related).scalar_subquery()
+        return far._of_row(rest, link.there, start.column(link.here))
 
     def looked_up(self, link: Link, key: ColumnElement[Any], name: str = "") -> ColumnElement[Any]:
         """A property of the row that a lookup points at, by default the one that names it."""
-        far, target = self.across(link), link.target
-        named = far.select(far.column(name or target.title)).where(far.column(target.key) == key)
-        return named.scalar_subquery()
+        return self.across(link)._of_row(name or link.target.title, link.target.key, key)
+
+    def _of_row(self, path: str, key: str, value: ColumnElement[Any]) -> ColumnElement[Any]:
+        # Without IS TRUE, Postgres looks up each name that is shared, or scans the whole table.
+        row = (self.column(key) == value) & Grouping(self.visible).is_(true())
+        found = select(self.column(path)).select_from(self.table).where(row)
+        return found.correlate_except(self.table).scalar_subquery()
 
     def _own(self, column: ColumnElement[Any]) -> ColumnElement[Any]:
         if isinstance(column, ColumnClause):
