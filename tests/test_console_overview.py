@@ -3,7 +3,7 @@
 from datetime import UTC, datetime, timedelta
 
 from runyard.overview import activity, history
-from runyard.overview.attention import concerns
+from runyard.overview.attention import blockages, concerns
 from runyard.overview.jobs import deletable
 from runyard.slots.attempt import failure
 
@@ -66,6 +66,30 @@ def test_a_full_group_is_not_blocked_but_one_in_quarantine_is(site, yard):
     assert kinds() == []
     yard.machines.set_maintenance("m1", True, "Quarantined after 5 failures in a row.")
     assert kinds() == ["blocked", "quarantined"]
+
+
+def test_each_blocked_queue_is_shown_to_those_who_see_all_of_it(site, yard):
+    yard.access.create_user("ana")
+    yard.access.share_flow("simulate", "ana")
+    for name, role, runs in [("a", "user", 1), ("b", "co-owner", 2), ("c", "co-owner", 0)]:
+        yard.groups.create(name)
+        yard.access.share_group(name, "ana", role)
+        yard.runs.submit_many([{"flow": "simulate", "target": name}] * runs)
+    assert blockages(yard) == {name: f"{name} has no machines yet." for name in "ab"}
+    assert list(blockages(yard.acting_as("ana"))) == ["b"]
+    assert [it.queued for it in activity.depths(yard, ["a", "b", "c"]).values()] == [1, 2, 0]
+
+
+def test_a_brief_run_has_the_start_of_its_inputs_wherever_they_are_cut(site, yard):
+    yard.groups.create("g")
+    tails = [["é\x01\\", -1.5e-9, True, None, {"a": "😀"}] * 200, "x" * 5000]
+    given = [{"n": "n" * n, "rest": tail} for n in range(50) for tail in tails] + [{"short": 1}]
+    yard.runs.submit_many([{"flow": "simulate", "target": "g", "inputs": it} for it in given])
+    *cut, whole = (it.run.inputs for it in yard.runs.queue("g", 200, brief=True))
+    assert whole == {"short": 1}
+    assert [it["n"] for it in cut] == [it["n"] for it in given[:-1]]
+    assert all(0 < len(it["rest"]) < len(its["rest"]) for it, its in zip(cut, given, strict=False))
+    assert [it.inputs for it in yard.runs.list(limit=200, brief=True)] == [whole, *cut[::-1]]
 
 
 def test_the_count_is_what_a_bulk_delete_then_takes(site, yard):

@@ -13,7 +13,6 @@ from typing import Any
 from rich.text import Text
 
 from runyard import Client, QueueEntry, Run, RunyardError
-from runyard.settings import Settings
 from runyard.stores.migrate import migrate
 from runyard_cli import views
 from runyard_cli.children import ignore_signals, interrupt_on_signals, start_service
@@ -45,14 +44,13 @@ def _start_fleet(cleanup: ExitStack) -> _Demo:
     home = Path(cleanup.enter_context(TemporaryDirectory(prefix="runyard-demo-")))
     urls = cleanup.enter_context(running_stack(home)).urls
     yard = cleanup.enter_context(Client(urls.database_url, urls.redis_url))
-    settings: Settings = yard.settings
-    migrate(settings)
+    migrate(yard.settings)
     log = cleanup.enter_context((home / "services.log").open("wb"))
     app = f"--app={__package__}.demo_flows"
     agent = ["agent", app, f"--group={_GROUP}"]
     commands = [[*agent, f"--name={name}", *options] for name, options in _MACHINES.items()]
     services = [
-        start_service(settings, *each, output=log) for each in [["scheduler", app], *commands]
+        start_service(yard.settings, *each, output=log) for each in [["scheduler", app], *commands]
     ]
     for service in services:
         cleanup.callback(service.stop, 0)

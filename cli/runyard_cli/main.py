@@ -51,17 +51,13 @@ def _root(
     show_version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
     if show_version or not context.invoked_subcommand:
-        print(_version() if show_version else context.get_help())
+        print(f"runyard {version('runyard')}" if show_version else context.get_help())
         raise typer.Exit
 
 
-def _version() -> str:
-    return f"runyard {version('runyard')}"
-
-
 def main() -> None:
-    # By default, Python searches all that has been imported for garbage, again and again.
-    gc.set_threshold(50_000)
+    # More objects than the imports make, which Python would search for garbage again and again.
+    gc.set_threshold(300_000)
     status = run(sys.argv[1:])
     gc.freeze()
     sys.exit(status)

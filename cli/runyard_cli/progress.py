@@ -12,7 +12,7 @@ from runyard.runs.models import Batch
 from runyard.stores import lookup
 from runyard.worklists.models import Submission
 
-Update = Callable[[int, int, str], None]
+type Update = Callable[[int, int, str], None]
 
 
 @contextmanager

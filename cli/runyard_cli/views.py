@@ -2,7 +2,7 @@
 
 import shutil
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 from uuid import UUID
@@ -121,9 +121,9 @@ def show_queue(entries: Sequence[QueueEntry], starts: Mapping[UUID, datetime]) -
     show_view(table([_row(it) | {"likely start": starts.get(it.run.id)} for it in entries]))
 
 
-def short(run_id: UUID) -> str:
+def short(id: UUID) -> str:
     """The end of an id, since ids that were made together start alike."""
-    return run_id.hex[-8:]
+    return id.hex[-8:]
 
 
 def _cell(column: str, value: Any) -> tuple[str, str]:
@@ -190,7 +190,8 @@ def picked(item: BaseModel, fields: str) -> dict[str, Any]:
 def _explanation(why: Explanation) -> RenderableType:
     place = f"Position {why.position}. " if why.position else ""
     parts: list[RenderableType] = [Text(printable(f"{place}{why.message} ({why.reason})"))]
-    verdicts: Iterable[tuple[str, str | None]] = why.machines.items()
-    if rows := [{"machine": name, "verdict": reason or "candidate"} for name, reason in verdicts]:
+    if rows := [
+        {"machine": name, "verdict": it or "candidate"} for name, it in why.machines.items()
+    ]:
         parts.append(table(rows))
     return Stacked(*parts)

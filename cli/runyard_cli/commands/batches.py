@@ -5,7 +5,16 @@ from typing import Annotated
 
 import typer
 
-from runyard_cli.commands.common import Json, Limit, Offset, client, note_more, option, show
+from runyard_cli.commands.common import (
+    Json,
+    Limit,
+    Offset,
+    Patience,
+    client,
+    note_more,
+    option,
+    show,
+)
 from runyard_cli.commands.runs import IncludeUnknown
 from runyard_cli.text import report
 lazy from runyard import Batch
@@ -35,11 +44,7 @@ def forecast(name: str, json: Json = False) -> None:
 
 
 @commands.command("wait")
-def wait_for_batch(
-    name: str,
-    timeout: Annotated[float | None, option("Give up after this many seconds.")] = None,
-    json: Json = False,
-) -> None:
+def wait_for_batch(name: str, timeout: Patience = None, json: Json = False) -> None:
     """Wait for a batch, and exit 0 only if all of it succeeds."""
     _show_end(watch_batch(client(), name, timeout), json)
 

@@ -51,6 +51,10 @@ def option(help: str, *names: str, **options: Any) -> Any:
 RunState = Annotated[str | None, option("queued, running, succeeded, failed, canceled.")]
 Since = Annotated[str | None, option("Enqueued from this ISO time, local by default.")]
 Until = Annotated[str | None, option("Enqueued before this time.")]
+JobFilter = Annotated[str | None, option('OData, such as "statuscode eq 31".')]
+Parent = Annotated[str | None, option("Only the children of this job.")]
+Patience = Annotated[float | None, option("Give up after this many seconds.")]
+Wait = Annotated[bool, option("Wait for it, and exit 0 only if it succeeds.", "--wait")]
 
 
 def note_more(rows: list[Any], limit: int, offset: int) -> None:

@@ -10,7 +10,16 @@ from typing import Annotated
 import typer
 
 from runyard.errors import InvalidInput
-from runyard_cli.commands.common import RunState, Since, Until, client, option, parsed_time
+from runyard_cli.commands.common import (
+    JobFilter,
+    Parent,
+    RunState,
+    Since,
+    Until,
+    client,
+    option,
+    parsed_time,
+)
 from runyard_cli.text import printable
 lazy from runyard.export import jobs_csv, runs_csv
 
@@ -46,9 +55,9 @@ def runs(
 
 @commands.command()
 def jobs(
-    filter: Annotated[str | None, option('OData, such as "statuscode eq 31".')] = None,
+    filter: JobFilter = None,
     name: str | None = None,
-    parent: Annotated[str | None, option("Only the children of this job.")] = None,
+    parent: Parent = None,
     output: Output = None,
 ) -> None:
     """Export jobs, oldest first."""

@@ -7,9 +7,13 @@ import typer
 
 from runyard_cli.commands.attachments import FileName, SaveTo, show_attachments
 from runyard_cli.commands.common import (
+    JobFilter,
     Json,
     Limit,
     Offset,
+    Parent,
+    Patience,
+    Wait,
     client,
     note_more,
     option,
@@ -33,7 +37,6 @@ Data = Annotated[list[str] | None, option("NAME=text or NAME:=JSON. Repeatable."
 Recurrence = Annotated[str | None, option("A rule such as FREQ=DAILY;BYHOUR=2.")]
 Start = Annotated[str | None, option("The ISO time that the rule counts from.")]
 Timezone = Annotated[str | None, option("Whose wall clock the rule keeps. Default: UTC.")]
-Wait = Annotated[bool, option("Wait for it, and exit 0 only if it succeeds.", "--wait")]
 
 
 @commands.command()
@@ -88,9 +91,9 @@ def bulk_delete(
 
 @commands.command("list")
 def list_jobs(
-    filter: Annotated[str | None, option('OData, such as "statuscode eq 31".')] = None,
+    filter: JobFilter = None,
     name: str | None = None,
-    parent: Annotated[str | None, option("Only the children of this job.")] = None,
+    parent: Parent = None,
     limit: Limit = 100,
     offset: Offset = 0,
     json: Json = False,
@@ -169,11 +172,7 @@ def attachments(id: Id, name: FileName = None, save: SaveTo = None, json: Json =
 
 
 @commands.command("wait")
-def wait_for_job(
-    id: Id,
-    timeout: Annotated[float | None, option("Give up after this many seconds.")] = None,
-    json: Json = False,
-) -> None:
+def wait_for_job(id: Id, timeout: Patience = None, json: Json = False) -> None:
     """Wait for a job, and exit 0 only if it succeeds."""
     jobs, job_id = _found(id)
     _show_end(jobs.wait(job_id, timeout), json)

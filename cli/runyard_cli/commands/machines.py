@@ -4,7 +4,14 @@ from typing import Annotated
 
 import typer
 
-from runyard_cli.commands.common import Json, OnOrOff, Switch, client, show
+from runyard_cli.commands.common import (
+    Json,
+    OnOrOff,
+    Patience,
+    Switch,
+    client,
+    show,
+)
 
 commands = typer.Typer(help="See and manage machines.")
 
@@ -33,7 +40,7 @@ def maintenance(name: str, switch: OnOrOff, reason: str | None = None, json: Jso
 def drain(
     name: str,
     wait: Annotated[bool, typer.Option("--wait", help="Until nothing is running there.")] = False,
-    timeout: Annotated[float | None, typer.Option(help="Give up after this many seconds.")] = None,
+    timeout: Patience = None,
     json: Json = False,
 ) -> None:
     """Take a machine out of service, as for a deployment. `maintenance NAME off` ends that."""

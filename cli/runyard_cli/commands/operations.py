@@ -9,7 +9,6 @@ from runyard.errors import Unavailable
 from runyard_cli.commands.common import client
 from runyard_cli.text import printable
 lazy from runyard import restoring
-lazy from runyard.restoring import hold_after_restore
 lazy from runyard.stores.tables import worker
 
 commands = typer.Typer()
@@ -22,7 +21,7 @@ def after_restore() -> None:
     Run it before any service starts.
     """
     with client() as yard:
-        hold = hold_after_restore(yard)
+        hold = restoring.hold_after_restore(yard)
     print(printable(f"Groups put into maintenance: {', '.join(hold.groups) or 'none'}."))
     print(f"Runs that were running, and are settled as lost: {hold.running_runs:,}.")
     print(f"Runs that were queued, and may have run since: {hold.queued_runs:,}.")

@@ -2,8 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated
 from uuid import UUID
 
 import typer
@@ -13,6 +12,7 @@ from runyard_cli.commands.common import (
     Json,
     Limit,
     Offset,
+    Patience,
     RunState,
     Since,
     Until,
@@ -97,8 +97,7 @@ def _on_one_run(name: str, call: str, summary: str) -> None:
     @commands.command(name, help=summary)
     def command(id: Id, json: Json = False) -> None:
         runs, run_id = _found(id)
-        action: Callable[[UUID], Any] = getattr(runs, call)
-        show(action(run_id), json)
+        show(getattr(runs, call)(run_id), json)
 
 
 _on_one_run("show", "get", "Show a run.")
@@ -154,11 +153,7 @@ def retry(
 
 
 @commands.command("wait")
-def wait_for_run(
-    id: Id,
-    timeout: Annotated[float | None, option("Give up after this many seconds.")] = None,
-    json: Json = False,
-) -> None:
+def wait_for_run(id: Id, timeout: Patience = None, json: Json = False) -> None:
     """Wait for a run, and exit 0 only if it succeeds."""
     runs, run_id = _found(id)
     show_end(runs.wait(run_id, timeout), json)
@@ -172,5 +167,5 @@ def _found(part: str) -> tuple[Runs, UUID]:
 def show_end(run: Run, as_json: bool) -> None:
     show(run, as_json)
     if run.state != "succeeded":
-        report(f"The run ended as {run.state}. See `runyard run logs {run.id.hex[-8:]}`.")
+        report(f"The run ended as {run.state}. See `runyard run logs {views.short(run.id)}`.")
         raise typer.Exit(1)

@@ -1,5 +1,6 @@
 """The commands that start something."""
 
+import gc
 import os
 import socket
 import sys
@@ -151,6 +152,7 @@ def flower(
 
 
 def _serve(service: Callable[[], None]) -> NoReturn:
+    gc.set_threshold(50_000)  # A service lasts, so it keeps less garbage than a command may.
     logs.set_up(Settings.load())
     status = 0
     try:

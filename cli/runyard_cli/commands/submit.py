@@ -1,6 +1,5 @@
 """`runyard submit`."""
 
-import gc
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,7 +9,14 @@ lazy from pydantic_core import to_json
 
 from runyard.errors import InvalidInput
 from runyard.worklists.advice import options_as
-from runyard_cli.commands.common import Json, client, option, parsed_pairs, show
+from runyard_cli.commands.common import (
+    Json,
+    Wait,
+    client,
+    option,
+    parsed_pairs,
+    show,
+)
 from runyard_cli.commands.runs import show_end
 from runyard_cli.text import printable, report
 lazy from runyard.worklists.models import Submission
@@ -46,7 +52,7 @@ def submit(
     key: Annotated[str | None, option("Submitting this key again gives the same run.")] = None,
     batch: Annotated[str | None, option("A name that related runs share.")] = None,
     check: Annotated[bool, option("Refuse a flow that no agent has registered.")] = True,
-    wait: Annotated[bool, option("Wait for it, and exit 0 only if it succeeds.", "--wait")] = False,
+    wait: Wait = False,
     json: Json = False,
     source: Annotated[
         Path | None, option("A list (.csv, .xlsx or .jsonl): one run for each row.", "--from")
@@ -121,12 +127,8 @@ def _submit_list(flow: str, path: Path, arguments: dict[str, Any], wait: bool, j
         def on_rows(done: int, total: int) -> None:
             update(done, total, "Checking" if done < total else "Submitting")
 
-        gc.disable()  # Rows are no garbage, and searching them takes a sixth of the time.
-        try:
-            with options_as(FLAGS):
-                submission = yard.lists.submit(flow, path, on_rows=on_rows, **arguments)
-        finally:
-            gc.enable()
+        with options_as(FLAGS):
+            submission = yard.lists.submit(flow, path, on_rows=on_rows, **arguments)
     if json and not wait:
         return show(submission, json)
     stream = sys.stderr if json else sys.stdout

@@ -36,6 +36,9 @@ class Grants:
     def visible_groups(self) -> frozenset[str]:
         return self.groups | {target for target, _ in self.connections.values()}
 
+    def manages(self, group: str) -> bool:
+        return self.admin or group in self.managed_groups
+
     def scope(self, privilege: Privilege) -> Scope:
         if self.admin or (self.reader and privilege == Privilege.READ):
             return Scope.ALL

@@ -41,7 +41,7 @@ from runyard.stores.job_tables import job
 from runyard.stores.tables import SYSTEM_USER, run
 from runyard.values import MAX_MESSAGE, account_of, escaped
 
-Condition = ColumnElement[bool]
+type Condition = ColumnElement[bool]
 # The audit trail has these subjects case-folded, however they were typed.
 CASELESS_KINDS = ("user", "team")
 
@@ -120,9 +120,8 @@ class Policy:
         self.require(self.grants.sees_all, action, "admins and readers")
 
     def require_manager(self, group: str, action: str) -> None:
-        grants = self.grants
-        manages = grants.admin or group in grants.managed_groups
-        self.require(manages, action, "the group's owner and co-owners, and admins")
+        who = "the group's owner and co-owners, and admins"
+        self.require(self.grants.manages(group), action, who)
 
     def require_shared(self, names: Iterable[str], grants: Grants | None = None) -> None:
         """For starting these flows, jobs or steps."""

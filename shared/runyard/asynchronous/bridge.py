@@ -18,7 +18,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection, AsyncSession, async_scoped_s
 from runyard.errors import InvalidInput
 from runyard.stores.enlisting import StandIn
 
-_Request = tuple[Callable[[Connection], Any], futures.Future[Any]]
+type _Request = tuple[Callable[[Connection], Any], futures.Future[Any]]
 
 
 async def within[T](transaction: object, function: Callable[..., T]) -> T:

@@ -11,12 +11,12 @@ from sqlalchemy import Text, cast, func, select, true
 from runyard.access.policy import Condition, Policy
 from runyard.caller import Caller
 from runyard.fleet.groups import Groups
-from runyard.fleet.machines import Machines
+from runyard.fleet.machines import read_machines
 from runyard.forecasts.durations import means
 from runyard.forecasts.rehearsal import Rehearsal
 from runyard.queues.entries import QUEUED, RUNNING
 from runyard.stores.connect import Stores
-from runyard.stores.tables import SYSTEM_USER, run
+from runyard.stores.tables import SYSTEM_USER, machine, run
 
 _HORIZON = 100_000
 # A deeper queue is rehearsed on a sample of about this many runs.
@@ -47,7 +47,7 @@ class _Outlook:
         self.too_deep = count > _HORIZON
         if self.too_deep:
             return
-        machines = Machines(stores, policy).list(target)
+        machines = read_machines(postgres, policy, machine.c.group_name == target)
         group = Groups(stores, policy).get(target)
         self._rehearsal = rehearsal = Rehearsal(group, machines, means(postgres, target))
         running = select(*_NEEDS, run.c.machine, run.c.started_on).where(RUNNING)
@@ -63,11 +63,11 @@ class _Outlook:
             deadline = self._seconds(row.waiting_since) + self._timeout
             self.spans.append((row, *rehearsal.play(row, delay, deadline, count / len(rows))))
 
-    def tell(self, seconds: float, needs: float, what: str) -> Forecast:
-        """For a moment that rests on the durations of what starts before `needs`."""
+    def tell(self, seconds: float, what: str) -> Forecast:
+        """A moment rests on the durations of all that starts before it."""
         if self.too_deep:
             return Forecast(at=None, message=f"More than {_HORIZON:,} runs are ahead.")
-        if self._rehearsal.blind_from < needs:
+        if self._rehearsal.blind_from < seconds:
             return Forecast(
                 at=None, message="A flow that it depends on has too few past runs here."
             )
@@ -88,7 +88,7 @@ def starts(stores: Stores, target: str, which: Condition) -> dict[UUID, Forecast
         return {}
     outlook = _Outlook(stores, target, max(places.values()), which)
     found = {row.id: start for row, start, _ in outlook.spans}
-    return {it: outlook.tell(found.get(it, 0), found.get(it, 0), "start") for it in places}
+    return {it: outlook.tell(found.get(it, 0), "start") for it in places}
 
 
 def end_of_batch(stores: Stores, name: str, members: Condition) -> Forecast | None:
@@ -98,7 +98,7 @@ def end_of_batch(stores: Stores, name: str, members: Condition) -> Forecast | No
     for target, place in stores.postgres.rows(last.where(members, run.c.completed_on.is_(None))):
         outlook = _Outlook(stores, target, place, run.c.place == place)
         end = max((end for row, _, end in outlook.spans if row.batch == name), default=0)
-        forecasts.append(outlook.tell(end, end, "end"))
+        forecasts.append(outlook.tell(end, "end"))
     return max(forecasts, key=lambda it: it.at.timestamp() if it.at else inf, default=None)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 from runyard.fleet.models import Group, Machine
 
 # The seconds from now at which each unit of something comes free, in order.
-Units = list[float]
+type Units = list[float]
 # A run that has outlasted its flow's mean this many times over may never end.
 _STUCK = 10
 

@@ -19,13 +19,6 @@ from runyard.stores.tables import run
 from runyard.values import account_of
 
 
-def manages(yard: Client, group: str) -> bool:
-    with suppress(PermissionDenied):
-        yard.policy.require_manager(group, "manage it")
-        return True
-    return False
-
-
 def run_actions(yard: Client, runs: Sequence[Run]) -> dict[UUID, set[str]]:
     """Of "priority", "move", "cancel", "again", "view_parent" and "cancel_parent"."""
     policy = yard.policy
@@ -74,7 +67,7 @@ def job_actions(yard: Client, jobs: Sequence[Job]) -> dict[UUID, set[str]]:
 def _on_run(yard: Client, found: Run, rights: Any) -> Iterator[str]:
     if found.state == State.QUEUED and rights.steers:
         yield "priority"
-    if found.state == State.QUEUED and manages(yard, found.target):
+    if found.state == State.QUEUED and yard.policy.grants.manages(found.target):
         yield "move"
     if not found.state.final and not found.stop_reason and rights.steers:
         yield "cancel"

@@ -13,7 +13,6 @@ from runyard.access.policy import one_of
 from runyard.client import Client
 from runyard.errors import Unavailable
 from runyard.overview import MOST_ROWS
-from runyard.overview.actions import manages
 from runyard.queues.entries import QUEUED, RUNNING
 from runyard.queues.index import Index
 from runyard.stores.tables import run
@@ -73,7 +72,7 @@ def depths(yard: Client, targets: list[str]) -> dict[str, Depth]:
 
 
 def _depth(yard: Client, target: str, queued: int, running: int) -> Depth:
-    if queued == MOST_ROWS and (yard.policy.grants.sees_all or manages(yard, target)):
+    if queued == MOST_ROWS and ((grants := yard.policy.grants).sees_all or grants.manages(target)):
         # Redis knows the length at no cost, but not whose runs they are.
         with suppress(Unavailable), yard.stores.redis.translating():
             length = yard.stores.redis.client.zcard(f"{Index(yard.stores, target).prefix}queue")

@@ -5,7 +5,8 @@ from sqlalchemy import func, select, true, union_all
 from runyard.client import Client
 from runyard.overview import MOST_ROWS
 from runyard.queues.entries import RUNNING
-from runyard.runs.models import Batch, State
+from runyard.runs.batches import tallies
+from runyard.runs.models import Batch
 from runyard.stores.tables import run
 
 # A batch with more runs than this is listed with the counts of that many.
@@ -28,13 +29,6 @@ def recent_batches(yard: Client, limit: int, offset: int) -> list[Batch]:
     named = page.limit(limit).offset(offset).subquery()
     members = select(*run.c["state", "retried_as", "enqueued_on"]).limit(MOST_COUNTED + 1)
     runs = members.where(run.c.batch == named.c.batch, visible).lateral()
-    current = runs.c.retried_as.is_(None)
-    counts = select(
-        named.c.batch.label("name"),
-        func.count().filter(current).label("total"),
-        *(func.count().filter(current, runs.c.state == it.value).label(it.value) for it in State),
-        func.count(runs.c.retried_as).label("retried"),
-        func.min(runs.c.enqueued_on).label("enqueued_on"),
-    ).join_from(named, runs, true())
+    counts = select(named.c.batch.label("name"), *tallies(runs)).join_from(named, runs, true())
     newest_first = counts.group_by(named.c.batch).order_by(func.min(runs.c.enqueued_on).desc())
     return [Batch.model_validate(it._asdict()) for it in yard.stores.postgres.rows(newest_first)]

@@ -22,7 +22,7 @@ from runyard.query.text import folded_column, text_match
 from runyard.query.times import on_day, within
 from runyard.query.tree import Condition, Property, Value, refusal, shown
 
-Sql = ColumnElement[bool]
+type Sql = ColumnElement[bool]
 
 _SIGNS: dict[str, Callable[[Any, Any], Sql]] = {"eq": eq, "gt": gt, "ge": ge, "lt": lt, "le": le}
 _SUITED_KINDS = {

@@ -15,8 +15,8 @@ LOGICAL_NAME = "Microsoft.Dynamics.CRM.lookuplogicalname"
 NAVIGATION = "Microsoft.Dynamics.CRM.associatednavigationproperty"
 ANNOTATIONS = (FORMATTED, LOGICAL_NAME, NAVIGATION)
 
-Record = dict[str, Any]
-Row = Sequence[Any]
+type Record = dict[str, Any]
+type Row = Sequence[Any]
 
 
 class Layout:

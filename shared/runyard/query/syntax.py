@@ -12,7 +12,7 @@ from runyard.query.tree import refusal, shown
 
 MAX_BYTES = 32 * 1024
 
-Node = Tree[Token] | Token
+type Node = Tree[Token] | Token
 
 # What the text starts with where it stops making sense, and what to say about it.
 _HINTS = {

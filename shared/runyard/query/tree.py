@@ -22,7 +22,7 @@ class Property:
     name: str
 
 
-Value = str | int | float | bool | UUID | date | datetime | Property | None
+type Value = str | int | float | bool | UUID | date | datetime | Property | None
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ class Some:
     part: Filter | None = None
 
 
-Filter = And | Or | Not | Some | Condition
+type Filter = And | Or | Not | Some | Condition
 
 
 def all_of(*parts: Filter | None) -> Filter | None:

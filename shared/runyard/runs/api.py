@@ -14,8 +14,6 @@ from runyard.errors import NotFound
 from runyard.fleet.changes import require_group
 from runyard.forecasts.forecast import Forecast, starts
 from runyard.garbage import uncollected
-from runyard.jobs.api import Jobs
-from runyard.jobs.models import Job
 from runyard.queues.entries import among
 from runyard.runs import reading, retrying
 from runyard.runs.explain import Explanation, explain
@@ -30,6 +28,8 @@ from runyard.stores.connect import Stores
 from runyard.stores.enlisting import Transaction
 from runyard.stores.tables import run
 from runyard.values import Count, checked, checked_name, checked_rows
+lazy from runyard.jobs.api import Jobs
+lazy from runyard.jobs.models import Job
 
 
 class Runs:

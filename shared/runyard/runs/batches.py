@@ -1,8 +1,9 @@
 """`Client.batches`: the runs that share a `batch` name, taken together."""
 
 import builtins
+from typing import Any
 
-from sqlalchemy import func, select
+from sqlalchemy import ColumnElement, FromClause, func, select
 
 from runyard.access.policy import Condition, Policy
 from runyard.caller import Caller
@@ -16,14 +17,19 @@ from runyard.stores.connect import Stores
 from runyard.stores.tables import run
 from runyard.values import Count, checked, checked_name
 
-_CURRENT = run.c.retried_as.is_(None)
-_COUNTS = select(
-    run.c.batch.label("name"),
-    func.count().filter(_CURRENT).label("total"),
-    *(func.count().filter(_CURRENT, run.c.state == it.value).label(it.value) for it in State),
-    func.count(run.c.retried_as).label("retried"),
-    func.min(run.c.enqueued_on).label("enqueued_on"),
-).group_by(run.c.batch)
+
+def tallies(runs: FromClause) -> list[ColumnElement[Any]]:
+    """The columns of a `Batch`, all but its name."""
+    row, current = runs.c, runs.c.retried_as.is_(None)
+    return [
+        func.count().filter(current).label("total"),
+        *(func.count().filter(current, row.state == it.value).label(it.value) for it in State),
+        func.count(row.retried_as).label("retried"),
+        func.min(row.enqueued_on).label("enqueued_on"),
+    ]
+
+
+_COUNTS = select(run.c.batch.label("name"), *tallies(run)).group_by(run.c.batch)
 
 
 class Batches:

@@ -11,14 +11,15 @@ from pathlib import Path, PurePath
 from typing import Any, Literal
 from zoneinfo import ZoneInfo
 
-from sqlalchemy import Uuid, any_, func, literal, select
-from sqlalchemy.dialects.postgresql import ARRAY
+from sqlalchemy import func, select
 
 from runyard.access.policy import Policy
 from runyard.caller import Caller
 from runyard.errors import InvalidInput, NotFound
 from runyard.fleet.changes import require_group
 from runyard.flows.catalog import Flows
+from runyard.garbage import uncollected
+from runyard.queues.entries import among
 from runyard.runs.models import Batch, Mode, Priority, Run, State
 from runyard.runs.requests import checked_request
 from runyard.runs.submit import submit
@@ -100,7 +101,7 @@ class WorkLists:
             shared["requires"] = sample["requires"]
 
         content, name = _content(source, filename)
-        with _naming(name):
+        with _naming(name), uncollected():
             items, notes = _read(content, name, schema, reading, shared, on_rows)
             keys.give_keys(items)
             earlier = keys.earlier_runs(postgres, self._caller.user, flow, items)
@@ -112,7 +113,7 @@ class WorkLists:
     def status(self, submission: Submission) -> Batch:
         """The counts for the list's own rows, in whichever batches their runs are."""
         by_key = keys.keyed(self._caller.user, submission.flow, list(submission.keys))
-        by_id = run.c.id == any_(literal(list(submission.repeats), ARRAY(Uuid)))
+        by_id = among(submission.repeats)
         query = select(
             func.count().label("total"),
             *(
@@ -195,10 +196,8 @@ class WorkLists:
         # Someone may have submitted the same rows since they were looked up.
         pairs = list(zip(wanted, runs, strict=False))
         batches += [made.batch for item, made in pairs if str(made.id) != item.request["id"]]
-        new, earlier_batches = (
-            len(items) - len(batches),
-            tuple(dict.fromkeys(filter(None, batches))),
-        )
+        new = len(items) - len(batches)
+        earlier_batches = tuple(dict.fromkeys(filter(None, batches)))
         return Submission(
             flow=items[0].request["flow"],
             batch=batch if new or not earlier_batches else earlier_batches[0],

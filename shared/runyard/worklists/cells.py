@@ -12,7 +12,7 @@ from runyard.errors import InvalidInput
 
 # Text without its padding, and "" if empty. Else what the format knows it to be: a Decimal, a
 # bool, a date or time, JSON's null, list or dict, or `Unreadable`.
-Cell = Any
+type Cell = Any
 
 _MOST_FAULTS = 5
 _PADDING = "\ufeff\u200b\u200e\u200f"

@@ -17,9 +17,10 @@ from hashlib import blake2b
 from typing import Any
 
 import orjson
-from sqlalchemy import ColumnElement, Uuid, any_, func, literal, select
-from sqlalchemy.dialects.postgresql import ARRAY
+from sqlalchemy import ColumnElement, select
 
+from runyard.access.policy import one_of
+from runyard.queues.entries import among
 from runyard.stores.postgres import Postgres
 from runyard.stores.tables import run, run_event
 from runyard.worklists.advice import option
@@ -87,9 +88,7 @@ def give_keys(items: list[Item]) -> None:
 
 
 def keyed(owner: str, flow: str, keys: list[str]) -> ColumnElement[bool]:
-    # One text is sent much faster than an array, and no key has a line break.
-    among = run.c.key == any_(func.string_to_array("\n".join(keys), "\n"))
-    return (run.c.owner == owner) & (run.c.flow == flow) & among
+    return (run.c.owner == owner) & (run.c.flow == flow) & one_of(run.c.key, keys)
 
 
 def earlier_runs(postgres: Postgres, owner: str, flow: str, items: list[Item]) -> dict[str, Any]:
@@ -153,8 +152,8 @@ def refuse_changed(postgres: Postgres, items: list[Item], earlier: dict[str, Any
     changed = []
     while suspects := [pair for pair in suspects if not _same(pair[0].inputs, pair[1].inputs)]:
         # A retry may have corrected the inputs, while the list still has the first ones.
-        ids = literal([held.retry_of for _, held in suspects if held.retry_of], ARRAY(Uuid))
-        query = select(run.c.id, run.c.inputs, run.c.retry_of).where(run.c.id == any_(ids))
+        firsts = among(held.retry_of for _, held in suspects if held.retry_of)
+        query = select(run.c.id, run.c.inputs, run.c.retry_of).where(firsts)
         before = {row.id: row for row in postgres.rows(query)}
         changed += [item for item, held in suspects if held.retry_of not in before]
         suspects = [(it, before[held.retry_of]) for it, held in suspects if held.retry_of in before]

@@ -15,7 +15,7 @@ from runyard.worklists.models import Reading
 from runyard.worklists.schema import Read, Schema, Typist
 from runyard.worklists.spelling import Spelling
 
-OnRows = Callable[[int, int], object]
+type OnRows = Callable[[int, int], object]
 
 _RUN_SCHEMAS: dict[str, Schema] = {
     "run.run_as": {"type": "string"},
@@ -24,7 +24,7 @@ _RUN_SCHEMAS: dict[str, Schema] = {
     "run.priority": {"enum": [priority.value for priority in Priority]},
 }
 _REPORT_EVERY = 2000
-_LEFT_OUT: Any = object()
+_LEFT_OUT = sentinel("_LEFT_OUT")
 
 
 @dataclass(slots=True)
@@ -80,14 +80,12 @@ def typed_defaults(inputs: object, schema: Schema, reading: Reading) -> dict[str
     """Typed as cells are, so that a value is the same work whichever way it is given."""
     known, typed = schema.get("properties", {}), {}
     # They are not from the file, so its conventions do not bind them.
-    spelling = Spelling((), Reading(timezone=reading.timezone), ".")
+    typist = Typist(schema.get("$defs", {}), Spelling((), Reading(timezone=reading.timezone), "."))
     for name, cell in parsed_json(to_json_object("inputs", inputs)).items():
         if name not in known and not schema.get("additionalProperties"):
             raise InvalidInput(f"inputs: {missing('input', name, known, 'Leave it out.')}")
         try:
-            typed[name] = Typist(schema.get("$defs", {}), spelling).reader(known.get(name, {}))(
-                cell
-            )
+            typed[name] = typist.reader(known.get(name, {}))(cell)
         except BadValue as fault:
             raise InvalidInput(f"inputs.{name}: {shown(cell)} {fault}") from None
     return typed

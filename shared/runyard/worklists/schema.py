@@ -16,8 +16,8 @@ from runyard.worklists.cells import Amount, BadValue, Cell, JsonNumber, Moment, 
 from runyard.worklists.scalars import as_boolean, as_given, as_text, as_time, spelled, unrounded
 from runyard.worklists.spelling import Spelling
 
-Schema = dict[str, Any]
-Read = Callable[[Cell], Any]
+type Schema = dict[str, Any]
+type Read = Callable[[Cell], Any]
 
 _ERROR = re.compile(r"#(N/A|NAME\?|(DIV/0|NULL|NUM|REF|VALUE|SPILL|CALC|WERT|BEZUG)!|NV|#{3,})")
 _FORMATS: dict[str, Any] = {"uuid": UUID, "uri": AnyUrl, "duration": timedelta}

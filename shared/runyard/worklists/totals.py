@@ -15,6 +15,8 @@ _LABEL = re.compile(
     re.IGNORECASE,
 )
 _ONLY_LABEL = re.compile(rf"\W*(?:grand )?{_LABEL.pattern}\W*", re.IGNORECASE)
+# Every label has one of these in it, which are much quicker to look for.
+_STEMS = ("tota", "sum", "somme", "gesamt", "ergebn")
 _MOST_CANDIDATES = 5
 _CENT = Decimal("0.005")
 
@@ -28,11 +30,13 @@ def without_totals(table: Table) -> Table:
     sizes = [len(row.cells) - row.cells.count("") for row in rows]
     widest = max(sizes)
     labelled, sparse = _label(last), sizes[-1] < widest
-    for row, size in zip(body, sizes, strict=False):
-        label = _label(row)
-        if label and (label["partial"] or size < widest):
-            raise _doubt(row)
-    _refuse_sums_with_text(rows)
+    text = "\n".join([cell for row in rows for cell in row.cells if type(cell) is str]).casefold()
+    if any(stem in text for stem in _STEMS):
+        for row, size in zip(body, sizes, strict=False):
+            label = _label(row)
+            if label and (label["partial"] or size < widest):
+                raise _doubt(row)
+        _refuse_sums_with_text(rows)
     _refuse_footnote(rows, sizes)
     # A vendor may be called Total Energies, but would fill its row.
     plain = labelled and (sparse or (len(body) > 1 and _ONLY_LABEL.fullmatch(labelled.string)))

@@ -12,7 +12,7 @@ from runyard.query.entity import Entity
 from runyard.query.kinds import Kind, kind_of
 from runyard_web.api.answers import NAMESPACE
 
-Schema = dict[str, Any]
+type Schema = dict[str, Any]
 
 _OASIS = "http://docs.oasis-open.org/odata/ns"
 _OPERATION = re.compile(

@@ -31,7 +31,7 @@ _SQL_TYPES: dict[type, TypeEngine[Any]] = {
 }
 _WRITABLE = ("statecode", "statuscode", "postponeuntil")
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 
 def _id(*names: str) -> UUID:

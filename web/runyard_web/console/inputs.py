@@ -12,7 +12,7 @@ from runyard.errors import InvalidInput
 from runyard.values import checked
 from runyard_web.console.visit import Visit
 
-Schema = dict[str, Any]
+type Schema = dict[str, Any]
 _BY_FORMAT = {"date": "date", "date-time": "datetime-local", "time": "time"}
 _PARSED: dict[str, Any] = {"integer": int, "number": FiniteFloat, "decimal": Decimal, "date": date}
 

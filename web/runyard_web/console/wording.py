@@ -93,9 +93,8 @@ def prose(message: str) -> Markup:
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
-    **{it.__name__: it for it in (duration, when, number, counted, words, pretty, gist)},
-    "caution": caution,
-    "prose": prose,
+    **{it.__name__: it for it in (duration, when, number, counted, words)},
+    **{it.__name__: it for it in (pretty, gist, caution, prose)},
     # Ids start with their time, so it is their ends that differ.
     "short": lambda id: str(id)[-8:],
     "obstacle": lambda reason: _OBSTACLES.get(reason, words(reason)),

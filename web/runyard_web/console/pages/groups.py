@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Response
 
 from runyard.errors import NotFound
-from runyard.overview.actions import manages, run_actions
+from runyard.overview.actions import run_actions
 from runyard.overview.activity import depths
 from runyard.overview.attention import blockages
 from runyard.stores import tables
@@ -45,7 +45,7 @@ def queue(visit: SignedIn, name: str) -> Response:
         blockage=blockages(yard, tables.group.c.name == name).get(name),
         starts=yard.runs.forecasts(name, PAGE, visit.offset) if counts.queued else {},
         actions=run_actions(yard, [it.run for it in entries]),
-        manages=manages(yard, name),
+        manages=yard.policy.grants.manages(name),
     )
 
 
@@ -57,7 +57,7 @@ def settings(visit: SignedIn, name: str) -> Response:
         name=name,
         group=yard.groups.get(name),
         flows=[it.name for it in yard.flows.list()],
-        manages=manages(yard, name),
+        manages=yard.policy.grants.manages(name),
     )
 
 

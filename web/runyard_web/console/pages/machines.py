@@ -2,7 +2,6 @@
 
 from fastapi import APIRouter, Response
 
-from runyard.overview.actions import manages
 from runyard.overview.fleet import machine_page, sessions
 from runyard_web.console.visit import PAGE, SignedIn
 
@@ -27,7 +26,7 @@ def machine(visit: SignedIn, name: str) -> Response:
         "machine",
         machine=found,
         sessions=sessions(visit.yard, [found])[name],
-        manages=manages(visit.yard, found.group),
+        manages=visit.yard.policy.grants.manages(found.group),
     )
 
 
