@@ -74,6 +74,18 @@ def test_retrying_a_batch_leaves_out_what_may_have_done_its_work(yard, agent, ni
         yard.batches.retry("Jan")
 
 
+def test_canceling_a_batch_ends_the_queued_and_tells_the_running_once(site, yard, agent):
+    running, queued = (site.submit(batch="b") for _ in range(2))
+    agent.turn()
+    for _ in range(2):
+        batch = yard.batches.cancel("b")
+    assert (batch.running, batch.canceled) == (1, 1)
+    assert yard.runs.get(running).stop_reason == "canceled"
+    for run, *events in [(running, "assigned", "canceled"), (queued, "canceled", "ended")]:
+        assert [it.event for it in yard.runs.history(run)] == ["queued", *events]
+        assert [it.action for it in yard.access.audit(subject=run.id)] == ["canceled"]
+
+
 def test_a_retry_takes_over_the_key_with_corrected_inputs(site, yard, night):
     with pytest.raises(InvalidInput):
         yard.runs.retry(night["refused"], {"n": float("nan")})

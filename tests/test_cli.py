@@ -8,7 +8,7 @@ import socket
 import pytest
 
 from runyard.slots.attempt import failure
-from runyard_cli import main
+from runyard_cli import main, views
 from support.site import ids
 
 
@@ -26,6 +26,14 @@ def cli(site, monkeypatch, capsys):
         return json.loads(printed.out) if "--json" in line else printed.out
 
     return run
+
+
+def test_a_table_is_aligned_and_is_folded_only_if_it_must_be(monkeypatch, capsys):
+    rows = [{"name": "請求書", "why": "one two three"}, {"name": "b", "why": None}]
+    for width, *lines in [(21, "請求書  one two three"), (20, "請求書  one two", "        three")]:
+        monkeypatch.setattr(views, "_width", lambda width=width: width)
+        views.show_view(views.table(rows))
+        assert capsys.readouterr().out.splitlines() == ["NAME    WHY", *lines, "b"]
 
 
 def test_submitting_and_steering(site, cli):

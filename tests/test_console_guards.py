@@ -6,7 +6,16 @@ import httpx2
 import pytest
 
 from runyard_web.console import create_console
-from runyard_web.console.pages import batches, groups, jobs, machines, runs, schedules, submit
+from runyard_web.console.pages import (
+    batches,
+    groups,
+    jobs,
+    machines,
+    overview,
+    runs,
+    schedules,
+    submit,
+)
 from support.browser import serving
 
 pytestmark = pytest.mark.walkthrough
@@ -24,6 +33,19 @@ def sign_in(web, yard, user="ana", **form):
     """Returns the headers that its pages send."""
     web.post("/sign-in", data={"token": yard.access.create_token(user), **form})
     return {"X-CSRF-Token": re.search(r'data-csrf="(\w+)"', web.get("/").text)[1]}
+
+
+def test_groups_come_in_pages_and_what_needs_attention_is_from_all(web, site, yard, monkeypatch):
+    monkeypatch.setattr(overview, "_GROUPS", 1)
+    monkeypatch.setattr(groups, "PAGE", 1)
+    yard.groups.create("h")
+    site.submit(target="h")
+    sign_in(web, yard, "system")
+    for path in ("/", "/groups"):
+        first, second = (web.get(path, params={"offset": n}).text for n in range(2))
+        assert ">g</a>" in first and ">h</a>" not in first and ">Next<" in first
+        assert ">h</a>" in second and ">g</a>" not in second and ">Next<" not in second
+    assert "The queue of h is blocked" in web.get("/").text
 
 
 def test_every_route_needs_a_session_and_every_action_its_token(web, site, yard):

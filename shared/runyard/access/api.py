@@ -110,7 +110,9 @@ class Access(Sharing):
         page = select(tables.audit).order_by(entry.id.desc())
         if actor:
             named = system_user.c.account == account_of(checked_name("actor", actor))
-            page = page.where(entry.actor.in_(select(system_user.c.name).where(named)))
+            # Read first, so that Postgres knows how rare their entries are.
+            found = self._stores.postgres.rows(select(system_user.c.name).where(named))
+            page = page.where(entry.actor.in_([it.name for it in found]))
         if subject:
             name = checked_name("subject", str(subject))
             folded = entry.kind.in_(CASELESS_KINDS) & (entry.subject == account_of(name))
