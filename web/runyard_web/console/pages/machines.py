@@ -2,8 +2,7 @@
 
 from fastapi import APIRouter, Response
 
-from runyard.overview.actions import manages
-from runyard.overview.sessions import sessions
+from runyard.overview.fleet import machine_page, sessions
 from runyard_web.console.visit import PAGE, SignedIn
 
 router = APIRouter(prefix="/machines")
@@ -11,13 +10,12 @@ router = APIRouter(prefix="/machines")
 
 @router.get("")
 def machines(visit: SignedIn) -> Response:
-    every, offset = visit.yard.machines.list(visit.text("group") or None), visit.offset
-    shown = every[offset : offset + PAGE]
+    found = machine_page(visit.yard, visit.text("group") or None, PAGE + 1, visit.offset)
     return visit.page(
         "machines",
-        machines=shown,
-        paging=(offset, PAGE, len(every) > offset + PAGE),
-        sessions=sessions(visit.yard, shown),
+        machines=found[:PAGE],
+        paging=(visit.offset, PAGE, len(found) > PAGE),
+        sessions=sessions(visit.yard, found),
     )
 
 
@@ -28,7 +26,7 @@ def machine(visit: SignedIn, name: str) -> Response:
         "machine",
         machine=found,
         sessions=sessions(visit.yard, [found])[name],
-        manages=manages(visit.yard, found.group),
+        manages=visit.yard.policy.grants.manages(found.group),
     )
 
 
