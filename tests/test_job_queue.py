@@ -54,6 +54,22 @@ def test_a_bad_job_is_refused_and_nothing_is_stored(yard, options, message):
     assert yard.jobs.list() == []
 
 
+def test_a_bulk_enqueue_returns_what_it_stored(yard):
+    options = [
+        {"data": {"large": "x" * 70_000}},
+        {"data": {"n": 1}},
+        {"data": {"large": "y" * 70_000}},
+        {"dependency_token": "t", "key": "k"},
+        {"dependency_token": None, "key": "l"},
+        {"postpone_until": LATER},
+        {"postpone_until": LATER, "data": {"n": [2]}},
+        {"recurrence": "FREQ=DAILY"},
+        {"recurrence": "FREQ=DAILY"},
+    ]
+    jobs = yard.jobs.enqueue_many({"name": name} | it for it in options for name in "ab")
+    assert jobs == yard.jobs.list()[::-1]
+
+
 def test_keys_and_lost_replies_make_no_second_job(site, yard):
     first = yard.jobs.enqueue("work", {"a": 1, "b": 2}, key="k", recurrence="FREQ=DAILY")
     assert yard.jobs.enqueue("work", {"b": 2, "a": 1}, key="k", recurrence="FREQ=DAILY") == first

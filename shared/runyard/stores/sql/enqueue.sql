@@ -2,8 +2,9 @@
 --
 -- Returns JSON: {woken, jobs}. `jobs` has each row, or the one that was there already under its id
 -- (the call is being repeated) or its key. A key with other data is raised as RY003, with the job's
--- index as the message. Without `_promote`, tokens are left to a scheduler: their locks must not be
--- held for as long as a caller's transaction may last.
+-- index as the message. For a new job that is `like` another, `jobs` may have only its sequence.
+-- Without `_promote`, tokens are left to a scheduler: their locks must not be held for as long as
+-- a caller's transaction may last.
 CREATE OR REPLACE FUNCTION enqueue_jobs(_owner text, _jobs json, _count int, _promote boolean)
 RETURNS text LANGUAGE plpgsql
 SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
@@ -28,7 +29,8 @@ BEGIN
             id uuid, handler text, name text, extension uuid, operation_type int, depth int,
             message_name text, entity text, regarding uuid, parent_id uuid, dependency_token text,
             key text, digest text, postpone_until timestamptz, held boolean, series_id uuid,
-            recurrence text, start timestamptz, zone_code int, data json, team uuid)
+            recurrence text, start timestamptz, zone_code int, data json, team uuid,
+            "like" int)
     ), added AS (
         INSERT INTO asyncoperation (
             asyncoperationid, createdon, modifiedon, statecode, statuscode, operationtype, depth,
@@ -55,7 +57,11 @@ BEGIN
             'application/json', convert_to(data::text, 'UTF8')
         FROM given WHERE blob = ANY (ARRAY(SELECT datablobid FROM added WHERE datablobid IS NOT NULL))
     )
-    SELECT json_agg(added), count(*), min(sequence) FILTER (WHERE statecode = 0 AND NOT blocked),
+    SELECT json_agg(CASE
+            WHEN datablobid IS NOT NULL
+                OR asyncoperationid IN (SELECT id FROM given WHERE "like" IS NULL)
+            THEN to_json(added) ELSE to_json(sequence) END),
+        count(*), min(sequence) FILTER (WHERE statecode = 0 AND NOT blocked),
         array_agg(ownerid) FILTER (WHERE blocked), array_agg(dependencytoken) FILTER (WHERE blocked)
     INTO rows, inserted, woken, owners, tokens FROM added;
 
