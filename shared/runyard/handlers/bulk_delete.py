@@ -3,7 +3,7 @@
 from typing import Any, Literal
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, Table, delete, func, select
+from sqlalchemy import ColumnElement, Table, delete, func, select, update
 
 from runyard.access.models import Privilege
 from runyard.access.policy import Policy
@@ -76,7 +76,7 @@ class _Purge:
                 connection, "delete batch", "job", self._ctx.id, detail=what
             )
         state = {"after": str(last or "end"), "deleted": state["deleted"] + len(deleted)}
-        self._ctx.record.hold(connection, saved=as_json(state))
+        connection.execute(update(job).filter_by(id=self._ctx.id).values(saved=as_json(state)))
         return state
 
 
