@@ -3,7 +3,8 @@
 Times come from Postgres's clock. An occurrence's row is locked before its series's.
 """
 
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
@@ -26,6 +27,8 @@ from runyard.stores.postgres import Postgres, as_json
 # A start that the caller took from its clock just now is not yet in the past.
 _JUST_NOW = timedelta(seconds=10)
 _INSTANT = timedelta(microseconds=1)
+# A rule is costly to work out, and is asked for several times in a row.
+_rule = lru_cache(maxsize=16)(Rule)
 
 
 def now_in(connection: Connection) -> datetime:
@@ -34,18 +37,18 @@ def now_in(connection: Connection) -> datetime:
 
 
 def rule_of(found: Any) -> Rule:
-    return Rule(found["recurrence"], found["start"], found["timezone"])
+    return _rule(found["recurrence"], found["start"].astimezone(UTC), found["timezone"])
 
 
 def timing(now: datetime, recurrence: str, start: datetime | None, timezone: str | None) -> Row:
     """A series's columns for a rule, with its first time that is not past."""
     given = start is not None
     start = (start or default_start(recurrence, now, timezone)).replace(microsecond=0)
-    rule = Rule(recurrence, start, timezone)
+    rule = {"recurrence": recurrence, "start": start, "timezone": timezone}
     fresh = now - _JUST_NOW if given and start > now - _JUST_NOW else now.replace(microsecond=0)
-    if not (first := rule.after(fresh - _INSTANT)):
+    if not (first := rule_of(rule).after(fresh - _INSTANT)):
         raise InvalidInput("recurrence: all of its times are past")
-    return {"recurrence": recurrence, "start": start, "timezone": timezone, "due_on": first}
+    return rule | {"due_on": first}
 
 
 def plan(connection: Connection, owner: str, row: Row, **settings: Any) -> Row:
