@@ -198,6 +198,17 @@ def test_a_users_steps_and_series_work_on_the_callers_own_connection(site, yard,
     assert [job.recurrence_pattern for job in ana.jobs.list()] == ["FREQ=DAILY", None]
 
 
+def test_only_its_owner_adds_children_to_a_job(yard, access):
+    access.create_user("rita", "reader")
+    ana, job = yard.acting_as("ana"), yard.jobs.enqueue("work")
+    with pytest.raises(NotFound):
+        ana.inside(job.id)
+    with pytest.raises(PermissionDenied):
+        yard.acting_as("rita").inside(job.id)
+    own = ana.jobs.enqueue("work")
+    assert ana.inside(own.id).jobs.enqueue("work").parent_id == own.id
+
+
 def test_a_restricted_client_cannot_become_someone_else(site, yard, access):
     ana, run, job = (
         yard.acting_as("ana"),

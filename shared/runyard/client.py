@@ -1,7 +1,6 @@
 """The client: every way to submit, see and steer work goes through it."""
 
-from copy import copy
-from dataclasses import replace
+from copy import copy, replace
 from typing import Any, Self
 from uuid import UUID
 
@@ -19,6 +18,7 @@ from runyard.flows.app import App
 from runyard.flows.catalog import Flows
 from runyard.jobs.api import Jobs
 from runyard.jobs.events import Events
+from runyard.jobs.family import require_owner
 from runyard.jobs.schedules import Schedules
 from runyard.runs.api import Runs
 from runyard.runs.batches import Batches
@@ -51,6 +51,8 @@ class Client:
         )
         self.app = app
         self.stores = Stores(self.settings)
+        # Of a handler's client: its own job, to which it may add children whoever owns that.
+        self._job_id: UUID | None = None
         self._act_as(Caller(SYSTEM_USER))
 
     def acting_as(self, user: str, team: str | None = None) -> Self:
@@ -79,11 +81,15 @@ class Client:
         for user, team, depth in self.stores.postgres.rows(
             about.where(system_user.c.id == job.c.created_by)
         ):
-            return self._as(user, team, depth=depth)
+            handlers = self._as(user, team, depth=depth)
+            handlers._job_id = id
+            return handlers
         raise NotFound(f"There is no job {id}.")
 
     def inside(self, parent_id: UUID, transaction: Transaction | None = None) -> Self:
-        """A client for the same user, for the calls that a parent flow makes."""
+        """A client for the same user, whose runs and jobs are children of one that they own."""
+        if parent_id != self._job_id:
+            require_owner(self.stores, self.policy, parent_id, "add to")
         return self._with(parent_id=parent_id, transaction=self._caller.joining(transaction))
 
     def _as(self, user: str, team: UUID | None = None, **circumstances: Any) -> Self:
@@ -92,6 +98,7 @@ class Client:
     def _with(self, **circumstances: Any) -> Self:
         """A client on the same connections. Nothing here checks who may be whom."""
         inner = copy(self)
+        inner._job_id = None
         inner._act_as(replace(self._caller, **circumstances))
         return inner
 

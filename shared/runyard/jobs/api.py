@@ -21,7 +21,7 @@ from runyard.jobs.diagnose import diagnose
 from runyard.jobs.enqueue import enqueue
 from runyard.jobs.entities import JOBS, RUNS, matching
 from runyard.jobs.explain import JobExplanation, explain, served_by_a_worker
-from runyard.jobs.family import cancel_family
+from runyard.jobs.family import cancel_family, require_owner
 from runyard.jobs.models import Job, JobRef
 from runyard.jobs.reading import id_of
 from runyard.jobs.requests import checked_row, row_for
@@ -158,10 +158,8 @@ class Jobs:
         """With `children`, also every unfinished run and job under a parent flow."""
         if not children:
             return self._act(id, Action.CANCEL)
-        grants, parent = self._policy.grants, self.get(id)
-        owns = grants.admin or parent.owner_id in grants.principals
-        self._policy.require(owns, "cancel this parent flow", "its owner and admins")
-        cancel_family(self._stores, self._policy, parent.id)
+        require_owner(self._stores, self._policy, id_of(id), "cancel")
+        cancel_family(self._stores, self._policy, id_of(id))
         return self.get(id)
 
     def pause(self, id: JobRef) -> Job:

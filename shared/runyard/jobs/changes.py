@@ -12,6 +12,7 @@ from runyard.jobs import series, transitions
 from runyard.jobs.codes import JobError, StateCode, StatusCode
 from runyard.jobs.transitions import Action
 from runyard.jobs.wake import CHECK_STOPS, wake_workers
+from runyard.queues.entries import among
 from runyard.stores.access_tables import system_user
 from runyard.stores.connect import Stores
 from runyard.stores.job_tables import job
@@ -42,19 +43,29 @@ class JobChange:
     def act(self, row: Any, action: Action, until: datetime | None = None) -> None:
         status = transitions.after(action, StatusCode(row.status_code), row.operation_type)
         if action == Action.CANCEL:
-            self._cancel(row)
+            self.cancel([row])
         else:
-            self.set_status(row, status, **NOT_WAITING | {"postpone_until": until})
+            self.set_status([row], status, **NOT_WAITING | {"postpone_until": until})
 
     def delete(self, row: Any) -> None:
         if row.blocked:
             self.connection.execute(delete(job).where(job.c.id == row.id))
         elif row.state_code == StateCode.COMPLETED:
-            self.set_status(row, StatusCode(row.status_code), deleted=True)
+            self.set_status([row], StatusCode(row.status_code), deleted=True)
         else:
-            self._cancel(row, deleted=True, key=None)
+            self.cancel([row], deleted=True, key=None)
 
-    def set_status(self, row: Any, status: StatusCode, **values: Any) -> None:
+    def cancel(self, rows: Rows, **values: Any) -> None:
+        """They must be unfinished."""
+        for row in rows:
+            if row.series_id:
+                series.end(self.connection, row.id)
+        if running := [row for row in rows if row.state_code == StateCode.LOCKED]:
+            self.set_status(running, StatusCode.CANCELING, postpone_until=None, **values)
+        if waiting := [row for row in rows if row.state_code != StateCode.LOCKED]:
+            self.set_status(waiting, StatusCode.CANCELED, error_code=JobError.CANCELED, **values)
+
+    def set_status(self, rows: Rows, status: StatusCode, **values: Any) -> None:
         now = func.statement_timestamp()
         values |= {"state_code": status.state, "status_code": status, "modified_on": now}
         if self._user:
@@ -63,13 +74,13 @@ class JobChange:
         if status.state == StateCode.COMPLETED:
             values |= NOT_WAITING | {"completed_on": now, "blocked": False}
             # A blocked job holds nothing, and taking its token's lock now could deadlock.
-            if not row.blocked:
-                self._ended.append(row.id)
+            self._ended += [row.id for row in rows if not row.blocked]
         elif status.state == StateCode.READY:
             values |= NOT_WAITING
-            self.woke(row.sequence)
+            self.woke(min(row.sequence for row in rows))
         self._stopping |= status == StatusCode.CANCELING
-        self.connection.execute(update(job).where(job.c.id == row.id).values(values))
+        named = among((row.id for row in rows), job.c.id)
+        self.connection.execute(update(job).where(named).values(values))
 
     def woke(self, sequence: int | None) -> None:
         if sequence is not None:
@@ -86,14 +97,6 @@ class JobChange:
         """Call this after the commit."""
         wake_workers(self.stores, min(self._woken, default=None))
         wake_workers(self.stores, CHECK_STOPS if self._stopping else None)
-
-    def _cancel(self, row: Any, **values: Any) -> None:
-        if row.series_id:
-            series.end(self.connection, row.id)
-        if row.state_code == StateCode.LOCKED:
-            self.set_status(row, StatusCode.CANCELING, postpone_until=None, **values)
-        else:
-            self.set_status(row, StatusCode.CANCELED, error_code=JobError.CANCELED, **values)
 
 
 def change_jobs[T](stores: Stores, user: str | None, work: Callable[[JobChange], T]) -> T:

@@ -29,7 +29,7 @@ def end_attempt(
     values |= {"worker_id": None, "execution_time_span": job.c.execution_time_span + spent}
     if status == StatusCode.SUCCEEDED:
         values["auto_delete"] = auto_delete
-    change.set_status(row, status, **values)
+    change.set_status([row], status, **values)
     if row.series_id and status.state == StateCode.COMPLETED:
         change.woke(series.advance(change.stores.postgres, change.connection, row))
     return status

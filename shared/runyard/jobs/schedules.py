@@ -113,7 +113,7 @@ class Schedules:
                     f"An occurrence of {name!r} is under way, and they never overlap."
                 )
             _store(change.connection, found, due_on=func.clock_timestamp(), extra=True)
-            change.set_status(row, StatusCode.WAITING_FOR_RESOURCES)
+            change.set_status([row], StatusCode.WAITING_FOR_RESOURCES)
             return reading.get_within(change.connection, row.id)
 
         started: Job = self._change(name, "run now", run)
