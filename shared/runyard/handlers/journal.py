@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property, partial
+from itertools import count
 from typing import Any, NamedTuple, NoReturn, Protocol
 from uuid import UUID
 
 import orjson
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import JSON, Connection, Text, bindparam, insert, select
 
 from runyard import errors
 from runyard.client import Client
@@ -23,12 +24,13 @@ from runyard.runs import reading as run_reading
 from runyard.runs.models import Run
 from runyard.slots.attempt import Result
 from runyard.stores.job_tables import job, job_step
-from runyard.stores.postgres import as_json
 from runyard.stores.tables import run
 from runyard.values import MAX_DATA_BYTES, to_json
 
 # Refusals are recorded too, so that a flow that caught one takes the same path again.
 _REFUSALS = (errors.InvalidInput, errors.InvalidState, errors.NotFound, errors.PermissionDenied)
+_RESULT = select(job_step.c.result)
+_APPEND = insert(job_step).values(result=bindparam("encoded", type_=Text).cast(JSON))
 
 
 class Entry(NamedTuple):
@@ -125,20 +127,20 @@ class StoredLedger:
     def append(
         self, number: int, call: str, digest: str, act: Callable[[Family], bytes], done: bool
     ) -> Any:
-        this = {"id": self._job_id, "number": number}
+        this, tries = {"id": self._job_id, "number": number}, count()
 
         def commit() -> Any:
+            again = next(tries)
             with self._client.stores.postgres.transaction(patient=True) as connection:
                 self._progress.hold(connection, regardless=done)
                 # It is there already if the reply to the commit was lost.
-                if earlier := connection.scalar(select(job_step.c.result).filter_by(**this)):
+                if again and (earlier := connection.scalar(_RESULT.filter_by(**this))):
                     return earlier
-                inside = self._client.inside(transaction=connection, parent_id=self._job_id)
-                encoded = act(_StoredFamily(inside, connection))
-                result = as_json(orjson.Fragment(encoded))
-                connection.execute(
-                    insert(job_step).values(call=call, digest=digest, result=result, **this)
+                encoded = act(
+                    _StoredFamily(self._client.inside(self._job_id, connection), connection)
                 )
+                step = {"call": call, "digest": digest, "encoded": encoded.decode()}
+                connection.execute(_APPEND, this | step)
             return orjson.loads(encoded)
 
         return self._progress.patiently(commit)
