@@ -1,6 +1,7 @@
 """Celery beat, calling the timers in this process: a tick must not wait for the broker."""
 
 from collections.abc import Callable, Mapping
+from itertools import count
 from typing import Any
 
 from celery import Celery, beat
@@ -11,9 +12,10 @@ from runyard.stores.postgres import Postgres
 
 # Each timer has the seconds between its passes, or a query that finds a row when one is due.
 # Such a query on a large table is ordered by its index, which keeps Postgres from scanning.
-Schedule = Mapping[Callable[[], None], float | Select[*tuple[Any, ...]]]
+type Schedule = Mapping[Callable[[], None], float | Select[*tuple[Any, ...]]]
 
-_LOOK_SECONDS = 0.25
+# Beat has one entry, since each costs an idle process more than its timer does.
+_PULSE_SECONDS = 0.25
 
 
 def start_beat(app: Celery, threads: Threads, postgres: Postgres, timers: Schedule) -> None:
@@ -30,13 +32,13 @@ def start_beat(app: Celery, threads: Threads, postgres: Postgres, timers: Schedu
             if due:
                 trigger()
 
-    triggers: dict[str, Callable[[], None]] = {}
-    for timer, seconds in {**timers, look_for_work: _LOOK_SECONDS}.items():
-        if not isinstance(seconds, Select):
-            name = timer.__name__
-            # Beat follows the wall clock. Should that be set back, the thread has an interval too.
-            triggers[name] = threads.repeat(name, 2 * seconds, timer)
-            app.conf.beat_schedule[name] = {"task": name, "schedule": seconds}
+    # Beat follows the wall clock. Should that be set back, each thread has an interval too.
+    periods = {
+        threads.repeat(timer.__name__, 2 * seconds, timer): max(1, seconds // _PULSE_SECONDS)
+        for timer, seconds in {**timers, look_for_work: _PULSE_SECONDS}.items()
+        if not isinstance(seconds, Select)
+    }
+    pulses = count(1)
 
     class DirectScheduler(beat.Scheduler):  # type: ignore[misc]
         producer = None
@@ -48,8 +50,12 @@ def start_beat(app: Celery, threads: Threads, postgres: Postgres, timers: Schedu
             return n  # Beat would wake 10 ms early, and spin until the time has come.
 
         def apply_entry(self, entry: Any, producer: Any = None) -> None:
-            triggers[entry.task]()
+            pulse = next(pulses)
+            for trigger, period in periods.items():
+                if pulse % period == 0:
+                    trigger()
 
+    app.conf.beat_schedule["pulse"] = {"task": "pulse", "schedule": _PULSE_SECONDS}
     threads.start("beat", beat.Service(app, scheduler_cls=DirectScheduler, max_interval=1).start)
 
 
