@@ -2,9 +2,11 @@
 
 from datetime import UTC, datetime, timedelta
 
+import orjson
 import pytest
 
 from runyard import JobError, NotFound
+from runyard.slots.attempt import Result
 from support.site import ids
 from support.waiting import until
 
@@ -33,6 +35,17 @@ def test_a_parent_waits_without_a_worker_and_is_replayed(site, yard, gate, pool)
     assert len(yard.runs.list()) == 3
     assert [job.name for job in yard.jobs.list(parent=parent)] == ["inner"]
     assert site.sql("SELECT count(*) FROM job_step") == [(0,)]
+
+
+def test_a_new_wait_is_followed_until_the_child_ends(site, yard):
+    worker = site.job_puppet(2)
+    parent, child = yard.jobs.enqueue_many([{"name": "work"}] * 2)
+    worker.turn()
+    worker.finish(parent, Result("waiting", orjson.dumps([child.id, None])))
+    worker.finish(child)
+    site.job_timers.new_waits.append(str(parent.id))
+    site.job_timers.follow_new_waits()
+    assert worker.turn() == ids(parent)
 
 
 def test_wait_raises_for_a_failed_child_unless_told_not_to(site, yard):

@@ -47,7 +47,16 @@ def run_scheduler(reference: str | None, concurrency: int, threads: bool) -> Non
 
     celery, hostname = celery_app(yard.settings), f"scheduler@{socket.gethostname()}-{os.getpid()}"
     events = Events(celery, hostname)
-    worker = Worker(stores, lease, source, execute, also_logging(yard.settings, "job", events.note))
+    report = also_logging(yard.settings, "job", events.note)
+
+    def observe(attempts: list[Attempt]) -> None:
+        report(attempts)
+        if waiting := [it.id for it in attempts if it.result and it.result.outcome == "waiting"]:
+            job_timers.new_waits.extend(waiting)
+            follow()
+
+    worker = Worker(stores, lease, source, execute, observe)
+    follow = worker.threads.repeat("new waits", None, job_timers.follow_new_waits)
     worker.handle_signals()
     timers = {**Timers(timer_stores).schedule(), **job_timers.schedule()}
     start_beat(celery, worker.threads, timer_stores.postgres, timers)
