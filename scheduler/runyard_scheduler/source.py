@@ -14,8 +14,9 @@ from runyard.fleet.membership import retire
 from runyard.handlers.handler import Handler
 from runyard.jobs.changes import JobChange, change_jobs
 from runyard.jobs.codes import WORKFLOW, StateCode, StatusCode, extension_id
-from runyard.jobs.endings import LOCKED, end_attempt
+from runyard.jobs.endings import LOCKED, end_attempts, ending_of
 from runyard.jobs.wake import job_channel, wake_workers
+from runyard.queues.entries import among
 from runyard.slots.attempt import CANCELED, RELEASED, Attempt
 from runyard.slots.lease import Lease
 from runyard.slots.threads import warn
@@ -194,15 +195,16 @@ class JobSource:
 
     def _end_each(self, change: JobChange, attempts: list[Attempt]) -> None:
         by_key = {(attempt.id, attempt.number): attempt for attempt in attempts}
-        for row in change.lock_all(job.c.id.in_([attempt.id for attempt in attempts])):
+        endings = []
+        for row in change.lock_all(among((attempt.id for attempt in attempts), job.c.id)):
             attempt = by_key.get((str(row.id), row.attempt))
             if attempt and attempt.result and row.state_code == StateCode.LOCKED:
                 declared = self._handlers[attempt.name]
-                status = end_attempt(
-                    change, row, attempt.result, declared.retries, declared.auto_delete
-                )
-                attempt.retryable = status.state != StateCode.COMPLETED
+                ending = ending_of(row, attempt.result, declared.retries, declared.auto_delete)
+                endings.append((row, ending))
+                attempt.retryable = ending[0].state != StateCode.COMPLETED
                 self._heard.append(0 if row.dependency_token or row.series_id else row.sequence)
+        end_attempts(change, endings)
 
     def _forget(self, recorded: list[Attempt]) -> None:
         del self._ends[: len(recorded)]

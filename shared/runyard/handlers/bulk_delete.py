@@ -67,9 +67,9 @@ class _Purge:
             connection.scalars(delete(self._table).where(here, self._finished).returning(ids))
         )
         if self._unfinished is not None:
-            for row in change.lock_all(here, self._unfinished):
-                change.delete(row)
-                deleted.append(row.id)
+            rows = change.lock_all(here, self._unfinished)
+            change.delete(*rows)
+            deleted += [row.id for row in rows]
         if deleted:  # An entry for each row would keep much of what the delete is to free.
             what = f"{len(deleted):,} from {min(deleted)} to {max(deleted)}, of {self._asked}"
             self._ctx.client.policy.audit(

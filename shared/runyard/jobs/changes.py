@@ -1,25 +1,28 @@
 """Changes to jobs under their row locks, and what has to follow from them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, Connection, delete, func, select, update
+from sqlalchemy import ColumnElement, Connection, FromClause, column, delete, func, select, update
 
 from runyard.errors import Unavailable
 from runyard.jobs import series, transitions
 from runyard.jobs.codes import JobError, StateCode, StatusCode
+from runyard.jobs.requests import Row
 from runyard.jobs.transitions import Action
 from runyard.jobs.wake import CHECK_STOPS, wake_workers
 from runyard.queues.entries import among
 from runyard.stores.access_tables import system_user
 from runyard.stores.connect import Stores
 from runyard.stores.job_tables import job
-from runyard.stores.postgres import Rows, is_deadlock
+from runyard.stores.postgres import Rows, as_json, is_deadlock
 
 _BULKY = ("data", "saved", "output", "message")
-_LOCKED = select(*(it.label(it.key) for it in job.c if it.key not in _BULKY))
+_LOCKED = select(
+    *(it.label(it.key) for it in job.c if it.key not in _BULKY), func.now().label("now")
+)
 NOT_WAITING: dict[str, Any] = {
     "postpone_until": None,
     "awaiting": None,
@@ -47,13 +50,15 @@ class JobChange:
         else:
             self.set_status([row], status, **NOT_WAITING | {"postpone_until": until})
 
-    def delete(self, row: Any) -> None:
-        if row.blocked:
-            self.connection.execute(delete(job).where(job.c.id == row.id))
-        elif row.state_code == StateCode.COMPLETED:
-            self.set_status([row], StatusCode(row.status_code), deleted=True)
-        else:
-            self.cancel([row], deleted=True, key=None)
+    def delete(self, *rows: Any) -> None:
+        if blocked := [row.id for row in rows if row.blocked]:
+            self.connection.execute(delete(job).where(among(blocked, job.c.id)))
+        ended = [row for row in rows if row.state_code == StateCode.COMPLETED]
+        for status in {row.status_code for row in ended}:
+            alike = [row for row in ended if row.status_code == status]
+            self.set_status(alike, StatusCode(status), deleted=True)
+        unfinished = [row for row in rows if row.state_code != StateCode.COMPLETED]
+        self.cancel([row for row in unfinished if not row.blocked], deleted=True, key=None)
 
     def cancel(self, rows: Rows, **values: Any) -> None:
         """They must be unfinished."""
@@ -65,7 +70,15 @@ class JobChange:
         if waiting := [row for row in rows if row.state_code != StateCode.LOCKED]:
             self.set_status(waiting, StatusCode.CANCELED, error_code=JobError.CANCELED, **values)
 
-    def set_status(self, rows: Rows, status: StatusCode, **values: Any) -> None:
+    def set_status(
+        self, rows: Rows, status: StatusCode, each: Sequence[Row] = (), **values: Any
+    ) -> None:
+        """`each` has further values for each row, all under the same names."""
+        which = among((row.id for row in rows), job.c.id)
+        if each:
+            own = _table_of([it | {"id": row.id} for row, it in zip(rows, each, strict=True)])
+            which &= job.c.id == own.c.id
+            values |= {name: own.c[name] for name in each[0]}
         now = func.statement_timestamp()
         values |= {"state_code": status.state, "status_code": status, "modified_on": now}
         if self._user:
@@ -79,8 +92,7 @@ class JobChange:
             values |= NOT_WAITING
             self.woke(min(row.sequence for row in rows))
         self._stopping |= status == StatusCode.CANCELING
-        named = among((row.id for row in rows), job.c.id)
-        self.connection.execute(update(job).where(named).values(values))
+        self.connection.execute(update(job).where(which).values(values))
 
     def woke(self, sequence: int | None) -> None:
         if sequence is not None:
@@ -97,6 +109,12 @@ class JobChange:
         """Call this after the commit."""
         wake_workers(self.stores, min(self._woken, default=None))
         wake_workers(self.stores, CHECK_STOPS if self._stopping else None)
+
+
+def _table_of(rows: list[Row]) -> FromClause:
+    columns = (column(name, job.c[name].type) for name in rows[0])
+    records = func.json_to_recordset(as_json(rows)).table_valued(*columns)
+    return records.render_derived("own", with_types=True)
 
 
 def change_jobs[T](stores: Stores, user: str | None, work: Callable[[JobChange], T]) -> T:

@@ -1,58 +1,60 @@
 """How an attempt's end changes its job. Plain successes take a shortcut, in `sql/job_turn.sql`."""
 
-from datetime import datetime, timedelta
+from collections import defaultdict
+from datetime import timedelta
 from random import uniform
 from typing import Any
 from uuid import UUID
 
 import orjson
-from sqlalchemy import func, null
+from sqlalchemy import func
 
 from runyard.jobs import series
 from runyard.jobs.changes import JobChange
 from runyard.jobs.codes import JobError, StateCode, StatusCode
+from runyard.jobs.requests import Row
 from runyard.slots.attempt import Result
 from runyard.stores.job_tables import job
-from runyard.stores.postgres import as_json
 
 _MOST_DEATHS = 3
 LOCKED = job.c.state_code == StateCode.LOCKED
 
-Ending = tuple[StatusCode, dict[str, Any]]
+type Ending = tuple[StatusCode, Row]
 
 
-def end_attempt(
-    change: JobChange, row: Any, result: Result, retries: int = 0, auto_delete: bool = False
-) -> StatusCode:
-    status, values = ending_of(row, result, retries)
+def end_attempts(change: JobChange, endings: list[tuple[Any, Ending]]) -> None:
+    """Takes locked rows, each with its ending. Those that set the same columns go together."""
+    alike = defaultdict(list)
+    for row, (status, values) in endings:
+        alike[status, *values].append((row, values))
     spent = func.date_part("epoch", func.clock_timestamp() - job.c.locked_on)
-    values |= {"worker_id": None, "execution_time_span": job.c.execution_time_span + spent}
-    if status == StatusCode.SUCCEEDED:
-        values["auto_delete"] = auto_delete
-    change.set_status([row], status, **values)
-    if row.series_id and status.state == StateCode.COMPLETED:
-        change.woke(series.advance(change.stores.postgres, change.connection, row))
-    return status
+    unlocked = {"worker_id": None, "execution_time_span": job.c.execution_time_span + spent}
+    for (status, *_), group in alike.items():
+        rows, each = zip(*group, strict=True)
+        change.set_status(rows, status, each, **unlocked)
+    for row, (status, _) in endings:
+        if row.series_id and status.state == StateCode.COMPLETED:
+            change.woke(series.advance(change.stores.postgres, change.connection, row))
 
 
 def release_jobs_of(change: JobChange, worker_id: UUID) -> None:
-    for row in change.lock_all(LOCKED, job.c.worker_id == worker_id):
-        end_attempt(change, row, Result("lost"))
+    rows = change.lock_all(LOCKED, job.c.worker_id == worker_id)
+    end_attempts(change, [(row, ending_of(row, Result("lost"))) for row in rows])
 
 
-def ending_of(row: Any, result: Result, retries: int) -> Ending:
+def ending_of(row: Any, result: Result, retries: int = 0, auto_delete: bool = False) -> Ending:
     if row.status_code == StatusCode.CANCELING:
         return StatusCode.CANCELED, {"error_code": JobError.CANCELED}
-    said: dict[str, Any] = {
+    said: Row = {
         "friendly_message": _one_line(result),
         "message": result.detail or result.message,
     }
     match result.outcome:
         case "succeeded":
-            output = as_json(orjson.Fragment(result.output or b"null"))
             return StatusCode.SUCCEEDED, {
-                "output": output,
-                "saved": null(),
+                "output": orjson.Fragment(result.output or b"null"),
+                "auto_delete": auto_delete,
+                "saved": None,
                 "message": None,
                 "error_code": None,
             }
@@ -66,7 +68,7 @@ def ending_of(row: Any, result: Result, retries: int) -> Ending:
         case "failed" if row.retry_count < retries:
             delay = timedelta(seconds=min(2**row.retry_count, 600) * uniform(0.5, 1))
             said["retry_count"] = row.retry_count + 1
-            retry = {"postpone_until": func.now() + delay}
+            retry = {"postpone_until": row.now + delay}
             return _unless_pausing(row, StatusCode.WAITING, said, retry)
         case "failed" | "refused":
             return StatusCode.FAILED, said | {"error_code": JobError.HANDLER_ERROR}
@@ -82,21 +84,19 @@ def ending_of(row: Any, result: Result, retries: int) -> Ending:
     return _unless_pausing(row, StatusCode.WAITING_FOR_RESOURCES, deaths, {})
 
 
-def _unless_pausing(
-    row: Any, status: StatusCode, always: dict[str, Any], otherwise: dict[str, Any]
-) -> Ending:
+def _unless_pausing(row: Any, status: StatusCode, always: Row, otherwise: Row) -> Ending:
     """A pause or a postponement outranks the job's own reasons to go on."""
     if row.status_code == StatusCode.PAUSING:
         return StatusCode.WAITING, always
     return status, always | otherwise
 
 
-def _waiting(reason: bytes) -> dict[str, Any]:
+def _waiting(reason: bytes) -> Row:
     """A parent flow waits for a child to end, or for a time."""
     child, until = orjson.loads(reason)
     if child:
         return {"awaiting": child, "is_waiting_for_event": True, "deaths": 0}
-    return {"postpone_until": datetime.fromisoformat(until), "deaths": 0}
+    return {"postpone_until": until, "deaths": 0}
 
 
 def _one_line(result: Result) -> str:

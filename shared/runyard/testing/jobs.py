@@ -103,7 +103,9 @@ class MemoryJob:
     def _end_attempt(self, handler: Handler, result: Result) -> None:
         before = StatusCode.PAUSING if self._record.paused else StatusCode.IN_PROGRESS
         retries_used = self.row.retry_count
-        locked = SimpleNamespace(status_code=before, retry_count=retries_used, deaths=0)
+        locked = SimpleNamespace(
+            status_code=before, retry_count=retries_used, deaths=0, now=self._world.now
+        )
         status, values = ending_of(locked, result, handler.retries)
         self._change(**{name: it for name, it in values.items() if name in _ENDING})
         self._change(status_code=status, state_code=status.state, modified_on=self._world.now)
