@@ -1,10 +1,11 @@
 """The one statement that creates jobs.
 
 Sending a row back costs Postgres more than storing it. So of jobs that are alike, it returns the
-first in full, and the others are copied from that.
+first in full, and the others are copied from that, into drafts made while Postgres works.
 """
 
-from typing import Any
+from copy import copy
+from operator import itemgetter
 from uuid import UUID
 
 import orjson
@@ -18,6 +19,7 @@ from runyard.stores.postgres import Postgres
 
 # Jobs are alike if their rows differ only in these.
 _INDIVIDUAL = dict.fromkeys(("id", "data", "dependency_token", "key", "digest", "like"))
+_BLANK = Job.model_construct(set(Job.model_fields))
 _job_of = TypeAdapter(Job).validator.validate_python
 _uuid_of = TypeAdapter(UUID).validator.validate_python
 
@@ -30,24 +32,33 @@ def insert_jobs(
     for index, row in enumerate(rows):
         first = firsts.setdefault(orjson.dumps(row | _INDIVIDUAL), index)
         row["like"] = first if first < index else None
-    arguments: dict[str, Any] = {"jobs": orjson.dumps(rows).decode(), "count": len(rows)}
-    [(text,)] = postgres.call("enqueue_jobs", within, owner=owner, **arguments, promote=not within)
-    jobs: list[Job] = []
+    encoded = orjson.dumps(rows).decode()
+    drafts: list[tuple[Job, Row]] = []
+
+    def draft() -> None:
+        if len(firsts) < len(rows) and not drafts:
+            drafts.extend((copy(_BLANK), _own_fields(row)) for row in rows)
+
+    arguments = {"owner": owner, "jobs": encoded, "count": len(rows), "promote": not within}
+    [(text,)] = postgres.call("enqueue_jobs", within, draft, **arguments)
+    draft()
     with uncollected():
-        reply = orjson.loads(text)
-        for row, stored in zip(rows, reply["jobs"], strict=True):
-            brief = isinstance(stored, int)
-            jobs.append(_copied(jobs[row["like"]], row, stored) if brief else _job_of(stored))
-    return jobs, reply["woken"]
+        jobs, woken = itemgetter("jobs", "woken")(orjson.loads(text))
+        for index, stored in enumerate(jobs):
+            if isinstance(stored, int):
+                job, own = drafts[index]
+                job.__dict__.update(jobs[rows[index]["like"]].__dict__, sequence=stored, **own)
+                jobs[index] = job
+            else:
+                jobs[index] = _job_of(stored)
+    return jobs, woken
 
 
-def _copied(first: Job, row: Row, sequence: int) -> Job:
-    own = {
+def _own_fields(row: Row) -> Row:
+    return {
         "id": _uuid_of(row["id"]),
-        "sequence": sequence,
         "data": orjson.loads(orjson.dumps(row["data"])),
         "data_blob_id": None,
         "dependency_token": row.get("dependency_token"),
         "key": row.get("key"),
     }
-    return first.model_copy(update=own)

@@ -49,7 +49,10 @@ BEGIN
             recurrence, CASE WHEN blob IS NULL THEN data END
         FROM given g
         ON CONFLICT DO NOTHING
-        RETURNING *
+        RETURNING sequence, statecode, blocked, ownerid, dependencytoken, datablobid, CASE
+            WHEN datablobid IS NOT NULL
+                OR asyncoperationid IN (SELECT id FROM given WHERE "like" IS NULL)
+            THEN to_json(asyncoperation) ELSE to_json(sequence) END AS reply
     ), filed AS (
         INSERT INTO fileattachment (fileattachmentid, objectid, objectidtypecode, filesizeinbytes,
                                     regardingfieldname, filename, mimetype, content)
@@ -57,11 +60,7 @@ BEGIN
             'application/json', convert_to(data::text, 'UTF8')
         FROM given WHERE blob = ANY (ARRAY(SELECT datablobid FROM added WHERE datablobid IS NOT NULL))
     )
-    SELECT json_agg(CASE
-            WHEN datablobid IS NOT NULL
-                OR asyncoperationid IN (SELECT id FROM given WHERE "like" IS NULL)
-            THEN to_json(added) ELSE to_json(sequence) END),
-        count(*), min(sequence) FILTER (WHERE statecode = 0 AND NOT blocked),
+    SELECT json_agg(reply), count(*), min(sequence) FILTER (WHERE statecode = 0 AND NOT blocked),
         array_agg(ownerid) FILTER (WHERE blocked), array_agg(dependencytoken) FILTER (WHERE blocked)
     INTO rows, inserted, woken, owners, tokens FROM added;
 
