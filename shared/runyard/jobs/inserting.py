@@ -19,7 +19,7 @@ from runyard.stores.postgres import Postgres
 
 # Jobs are alike if their rows differ only in these.
 _INDIVIDUAL = dict.fromkeys(("id", "data", "dependency_token", "key", "digest", "like"))
-_BLANK = Job.model_construct(set(Job.model_fields))
+_BLANK = Job.model_construct(set(Job.model_fields))  # type: ignore[call-arg]
 _job_of = TypeAdapter(Job).validator.validate_python
 _uuid_of = TypeAdapter(UUID).validator.validate_python
 
@@ -46,8 +46,10 @@ def insert_jobs(
         jobs, woken = itemgetter("jobs", "woken")(orjson.loads(text))
         for index, stored in enumerate(jobs):
             if isinstance(stored, int):
-                job, own = drafts[index]
-                job.__dict__.update(jobs[rows[index]["like"]].__dict__, sequence=stored, **own)
+                row, (job, own) = rows[index], drafts[index]
+                # Not drafted, since data that goes to a blob is not worth parsing.
+                data = orjson.loads(orjson.dumps(row["data"]))
+                job.__dict__.update(jobs[row["like"]].__dict__, sequence=stored, data=data, **own)
                 jobs[index] = job
             else:
                 jobs[index] = _job_of(stored)
@@ -57,7 +59,6 @@ def insert_jobs(
 def _own_fields(row: Row) -> Row:
     return {
         "id": _uuid_of(row["id"]),
-        "data": orjson.loads(orjson.dumps(row["data"])),
         "data_blob_id": None,
         "dependency_token": row.get("dependency_token"),
         "key": row.get("key"),
