@@ -70,6 +70,19 @@ def test_a_bulk_enqueue_returns_what_it_stored(yard):
     assert jobs == yard.jobs.list()[::-1]
 
 
+def test_ends_that_share_a_turn_keep_their_own_values(site, yard):
+    worker = site.job_puppet(4, work={}, patient={"retries": 1})
+    jobs = yard.jobs.enqueue_many({"name": name} for name in ["work", "patient"] * 2)
+    worker.turn()
+    for attempt in worker.running.values():
+        attempt.finish(Result("failed", message=attempt.id))
+    worker.turn(worker.running.values())
+
+    ended = [yard.jobs.get(job) for job in jobs]
+    assert [job.message for job in ended] == ids(*jobs)
+    assert [(job.status_code, job.retry_count) for job in ended] == [(31, 0), (10, 1)] * 2
+
+
 def test_keys_and_lost_replies_make_no_second_job(site, yard):
     first = yard.jobs.enqueue("work", {"a": 1, "b": 2}, key="k", recurrence="FREQ=DAILY")
     assert yard.jobs.enqueue("work", {"b": 2, "a": 1}, key="k", recurrence="FREQ=DAILY") == first

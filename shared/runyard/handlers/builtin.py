@@ -1,6 +1,7 @@
 """The handlers that every scheduler has, and the recurrences of the platform's own."""
 
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 from sqlalchemy import func, select, text
@@ -129,4 +130,4 @@ def schedule_platform_jobs(stores: Stores) -> None:
             "recurrence": "FREQ=DAILY;",
         }
         row = row_for(Caller(SYSTEM_USER), name, **columns)
-        change_jobs(stores, None, lambda it: set_schedule(it, SYSTEM_USER, name, dict(row)))  # noqa: B023
+        change_jobs(stores, None, partial(set_schedule, owner=SYSTEM_USER, name=name, row=row))

@@ -1,5 +1,6 @@
 """Bulk delete: a walk along the primary key, in small transactions that save their progress."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 from uuid import UUID
 
@@ -17,13 +18,14 @@ from runyard.stores.job_tables import job
 from runyard.stores.postgres import as_json
 from runyard.stores.tables import run
 
-Where = ColumnElement[bool]
+type Where = ColumnElement[bool]
 _BATCH = 500
+_START = frozendict[str, Any](after=None, deleted=0)
 
 
 def bulk_delete(ctx: JobContext, filter: str, table: Literal["jobs", "runs"]) -> dict[str, int]:
     purge = ctx.record.patiently(lambda: _Purge(ctx, filter, table))
-    state = ctx.saved or {"after": None, "deleted": 0}
+    state = ctx.saved or _START
     while state["after"] != "end":
         state = ctx.record.patiently(lambda: change_jobs(ctx.client.stores, None, purge.next_batch))
     ctx.progress(f"Deleted {state['deleted']:,} {table}.")
@@ -53,11 +55,11 @@ class _Purge:
         [(began,)] = ctx.client.stores.postgres.rows(select(job.c.started_on).filter_by(id=ctx.id))
         self._not_spared = (self._table.c.id != ctx.id) & (created < began)
 
-    def next_batch(self, change: JobChange) -> dict[str, Any]:
+    def next_batch(self, change: JobChange) -> Mapping[str, Any]:
         connection, ids = change.connection, self._table.c.id
         self._ctx.record.hold(connection)
         saved = connection.scalar(select(job.c.saved).where(job.c.id == self._ctx.id))
-        state: dict[str, Any] = saved or {"after": None, "deleted": 0}
+        state: Mapping[str, Any] = saved or _START
         if state["after"] == "end":
             return state
         ahead = ids > UUID(state["after"]) if state["after"] else ids.is_not(None)

@@ -166,13 +166,11 @@ class _StoredFamily:
         return jobs.enqueue_many(rows) if bulk else [jobs.enqueue(**rows[0])]
 
     def unfinished(self, ids: list[UUID]) -> set[UUID]:
-        return {
-            child_id
+        going = (
+            select(table.c.id).where(among(ids, table.c.id), table.c.completed_on.is_(None))
             for table in (run, job)
-            for child_id in self._connection.scalars(
-                select(table.c.id).where(among(ids, table.c.id), table.c.completed_on.is_(None))
-            )
-        }
+        )
+        return {*self._connection.scalars(query) for query in going}
 
     def children(self, ids: list[UUID]) -> list[Run | Job]:
         runs = self._connection.execute(select(*run_reading.COLUMNS).where(among(ids)))

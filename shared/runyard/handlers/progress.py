@@ -38,10 +38,8 @@ def _of_attempt(id: Any, number: Any) -> Update:
 
 
 # A handler may write all the time, so the statements are built once. `$3` is the text to write.
-_WRITE, _TEXT = (
-    _of_attempt(literal_column("$1"), literal_column("$2")),
-    cast(literal_column("$3"), Text),
-)
+_WRITE = _of_attempt(literal_column("$1"), literal_column("$2"))
+_TEXT = cast(literal_column("$3"), Text)
 _SAY = _WRITE.values(friendly_message=_TEXT)
 _NAME_STAGE = _WRITE.values(workflow_stage_name=_TEXT)
 _CHECKPOINT = _WRITE.values(
@@ -70,7 +68,7 @@ class Progress:
         if not attempt.inputs:
             job_id = UUID(attempt.id)
             attempt.inputs = self.patiently(
-                lambda: reading.data_text(self._stores.postgres, ~job.c.deleted, job_id)
+                lambda: reading.data_text(postgres, ~job.c.deleted, job_id)
             )
 
     def saved(self) -> Any:

@@ -20,14 +20,9 @@ from runyard.stores.job_tables import job
 from runyard.stores.postgres import Rows, as_json, is_deadlock
 
 _BULKY = ("data", "saved", "output", "message")
-_LOCKED = select(
-    *(it.label(it.key) for it in job.c if it.key not in _BULKY), func.now().label("now")
-)
-NOT_WAITING: dict[str, Any] = {
-    "postpone_until": None,
-    "awaiting": None,
-    "is_waiting_for_event": False,
-}
+LIGHT_COLUMNS = [it.label(it.key) for it in job.c if it.key not in _BULKY]
+_LOCKED = select(*LIGHT_COLUMNS, func.now().label("now"))
+NOT_WAITING = frozendict[str, Any](postpone_until=None, awaiting=None, is_waiting_for_event=False)
 
 
 class JobChange:
@@ -48,7 +43,7 @@ class JobChange:
         if action == Action.CANCEL:
             self.cancel([row])
         else:
-            self.set_status([row], status, **NOT_WAITING | {"postpone_until": until})
+            self.set_status([row], status, (), **NOT_WAITING | {"postpone_until": until})
 
     def delete(self, *rows: Any) -> None:
         if blocked := [row.id for row in rows if row.blocked]:

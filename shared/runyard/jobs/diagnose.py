@@ -9,7 +9,7 @@ from runyard.jobs.codes import WORKFLOW, StateCode
 from runyard.stores.job_tables import file_attachment, job
 from runyard.stores.postgres import Postgres
 
-_Query = Select[*tuple[Any, ...]]
+type _Query = Select[*tuple[Any, ...]]
 
 
 def _counted(*keys: str) -> _Query:

@@ -24,12 +24,12 @@ type Ending = tuple[StatusCode, Row]
 
 def end_attempts(change: JobChange, endings: list[tuple[Any, Ending]]) -> None:
     """Takes locked rows, each with its ending. Those that set the same columns go together."""
-    alike = defaultdict(list)
+    alike: dict[tuple[StatusCode, tuple[str, ...]], list[tuple[Any, Row]]] = defaultdict(list)
     for row, (status, values) in endings:
-        alike[status, *values].append((row, values))
+        alike[status, tuple(values)].append((row, values))
     spent = func.date_part("epoch", func.clock_timestamp() - job.c.locked_on)
     unlocked = {"worker_id": None, "execution_time_span": job.c.execution_time_span + spent}
-    for (status, *_), group in alike.items():
+    for (status, _), group in alike.items():
         rows, each = zip(*group, strict=True)
         change.set_status(rows, status, each, **unlocked)
     for row, (status, _) in endings:

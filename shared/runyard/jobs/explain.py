@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from sqlalchemy import ColumnElement, any_, exists, func, select
 
 from runyard.jobs import reading
+from runyard.jobs.changes import LIGHT_COLUMNS
 from runyard.jobs.codes import JobError, StateCode, StatusCode
 from runyard.jobs.endings import LOCKED
 from runyard.stores.job_tables import handler, job
@@ -39,8 +40,7 @@ class JobExplanation(BaseModel, frozen=True):
 
 
 def explain(postgres: Postgres, visible: ColumnElement[bool], job_id: UUID) -> JobExplanation:
-    columns = (it.label(it.key) for it in job.c if it.key not in ("data", "saved", "output"))
-    row = reading.row_of(postgres, visible, job_id, *columns)
+    row = reading.row_of(postgres, visible, job_id, *LIGHT_COLUMNS)
     reason, message, blocker = _why(postgres, row)
     until = row.postpone_until
     return JobExplanation(
@@ -70,7 +70,7 @@ def _why(postgres: Postgres, row: Any) -> tuple[JobReason, str, UUID | None]:
     if row.blocked:
         same = (job.c.owner_id == row.owner_id, job.c.dependency_token == row.dependency_token)
         for (head,) in postgres.rows(
-            select(job.c.id).where(*same, ~job.c.blocked, job.c.state_code != 3)
+            select(job.c.id).where(*same, ~job.c.blocked, job.c.state_code != StateCode.COMPLETED)
         ):
             return JobReason.BLOCKED, f"Job {head} is ahead of it, with the same token.", head
         return JobReason.BLOCKED, "A scheduler has yet to give it its token.", None

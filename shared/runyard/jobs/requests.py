@@ -15,7 +15,7 @@ from runyard.values import MAX_DATA_BYTES, Moment, Name, to_json_object, validat
 
 MAX_DEPTH = 8
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 
 @with_config(ConfigDict(extra="forbid"))

@@ -70,7 +70,7 @@ class Schedules:
         user = self._caller.user
 
         def work(change: JobChange) -> None:
-            set_schedule(change, user, name, dict(row), within)
+            set_schedule(change, user, name, row, within)
             self._policy.audit(change.connection, "set", "schedule", name, detail=recurrence)
 
         change_jobs(self._stores, user, work)
@@ -193,11 +193,13 @@ def set_schedule(
 ) -> None:
     connection, postgres = change.connection, change.stores.postgres
     connection.execute(select(func.pg_advisory_xact_lock(func.hashtext(f"schedule {name}"))))
+    row = dict(row)  # It is filled in here, and the transaction may be done again.
     give_ids([row])
     if not (held := _locked(change, name)):
         new = series.plan(connection, owner, row, name=name, catch_up_within=catch_up_within)
         series.store(postgres, connection, [new])
-        return change.woke(insert_jobs(postgres, connection, owner, [row])[1])
+        change.woke(insert_jobs(postgres, connection, owner, [row])[1])
+        return
 
     pending, found = held
     template = series.template_of(row)
@@ -216,7 +218,6 @@ def set_schedule(
         start = start or series.kept_start(found, recurrence, timezone)
         times = series.timing(series.now_in(connection), recurrence, start, timezone)
         series.change_rule(connection, found, times, started=started)
-    return None
 
 
 def _locked(change: JobChange, name: str) -> tuple[Any, Any] | None:

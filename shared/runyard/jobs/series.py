@@ -15,7 +15,7 @@ from runyard.access.policy import Policy
 from runyard.caller import Caller
 from runyard.errors import InvalidInput, PermissionDenied
 from runyard.ids import new_ids
-from runyard.jobs.codes import ZONE_CODES, StatusCode
+from runyard.jobs.codes import ZONE_CODES, StateCode, StatusCode
 from runyard.jobs.inserting import insert_jobs
 from runyard.jobs.requests import Row
 from runyard.recurrence.pattern import parse
@@ -113,10 +113,10 @@ def under_way(found: Any, attempt: int) -> bool:
 
 def retime(connection: Connection, found: Any, due: datetime) -> None:
     """Move an occurrence that has not started."""
-    waiting = {"state_code": 1, "status_code": StatusCode.WAITING, "modified_on": func.now()}
+    waiting = {"state_code": StateCode.SUSPENDED, "status_code": StatusCode.WAITING}
     until = None if found["paused"] else due
     pending = update(job).where(job.c.id == found["job_id"])
-    connection.execute(pending.values(postpone_until=until, **waiting))
+    connection.execute(pending.values(postpone_until=until, modified_on=func.now(), **waiting))
     connection.execute(update(series).where(series.c.id == found["id"]).values(due_on=due))
 
 

@@ -81,7 +81,7 @@ class Timetable(ABC):
         """The UTC days of a year that may fire: in any zone, within one of a wall-clock day."""
         first, end = first_day_of(year), first_day_of(year + 1)
         wall = [*self._wall_days(year), *(d for d in (first - 1, end) if self._allowed_on(d))]
-        return sorted({d for day in wall for d in (day - 1, day, day + 1) if first <= d < end})
+        return sorted({*range(max(day - 1, first), min(day + 2, end)) for day in wall})
 
     def _allowed_on(self, day: int) -> int:
         return self._wall_days(date_of(day).year).get(day, 0)

@@ -24,7 +24,7 @@ from runyard.slots.vault import PREFIX, Vault, variable_for
 from runyard.stores import logs
 from runyard.values import checked
 
-Equip = Callable[[Any], dict[str, Any]]
+type Equip = Callable[[Any], dict[str, Any]]
 _WATCH_SECONDS = 0.02
 _GRACE_SECONDS = 1.0
 
