@@ -1,6 +1,12 @@
-"""The one statement that creates jobs."""
+"""The one statement that creates jobs.
 
-from typing import Any
+Sending a row back costs Postgres more than storing it. So of jobs that are alike, it returns the
+first in full, and the others are copied from that, into drafts made while Postgres works.
+"""
+
+from copy import copy
+from operator import itemgetter
+from uuid import UUID
 
 import orjson
 from pydantic import TypeAdapter
@@ -11,15 +17,49 @@ from runyard.jobs.models import Job
 from runyard.jobs.requests import Row
 from runyard.stores.postgres import Postgres
 
-_jobs_of = TypeAdapter(list[Job]).validator.validate_python
+# Jobs are alike if their rows differ only in these.
+_INDIVIDUAL = dict.fromkeys(("id", "data", "dependency_token", "key", "digest", "like"))
+_BLANK = Job.model_construct(set(Job.model_fields))  # type: ignore[call-arg]
+_job_of = TypeAdapter(Job).validator.validate_python
+_uuid_of = TypeAdapter(UUID).validator.validate_python
 
 
 def insert_jobs(
     postgres: Postgres, within: Connection | None, owner: str, rows: list[Row]
 ) -> tuple[list[Job], int | None]:
     """The rows must have their ids. Also returns the lowest sequence that is ready."""
-    arguments: dict[str, Any] = {"jobs": orjson.dumps(rows).decode(), "count": len(rows)}
-    [(text,)] = postgres.call("enqueue_jobs", within, owner=owner, **arguments, promote=not within)
+    firsts: dict[bytes, int] = {}
+    for index, row in enumerate(rows):
+        first = firsts.setdefault(orjson.dumps(row | _INDIVIDUAL), index)
+        row["like"] = first if first < index else None
+    encoded = orjson.dumps(rows).decode()
+    drafts: list[tuple[Job, Row]] = []
+
+    def draft() -> None:
+        if len(firsts) < len(rows) and not drafts:
+            drafts.extend((copy(_BLANK), _own_fields(row)) for row in rows)
+
+    arguments = {"owner": owner, "jobs": encoded, "count": len(rows), "promote": not within}
+    [(text,)] = postgres.call("enqueue_jobs", within, draft, **arguments)
+    draft()
     with uncollected():
-        reply = orjson.loads(text)
-        return _jobs_of(reply.pop("jobs")), reply["woken"]
+        jobs, woken = itemgetter("jobs", "woken")(orjson.loads(text))
+        for index, stored in enumerate(jobs):
+            if isinstance(stored, int):
+                row, (job, own) = rows[index], drafts[index]
+                # Not drafted, since data that goes to a blob is not worth parsing.
+                data = orjson.loads(orjson.dumps(row["data"]))
+                job.__dict__.update(jobs[row["like"]].__dict__, sequence=stored, data=data, **own)
+                jobs[index] = job
+            else:
+                jobs[index] = _job_of(stored)
+    return jobs, woken
+
+
+def _own_fields(row: Row) -> Row:
+    return {
+        "id": _uuid_of(row["id"]),
+        "data_blob_id": None,
+        "dependency_token": row.get("dependency_token"),
+        "key": row.get("key"),
+    }

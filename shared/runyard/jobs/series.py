@@ -3,7 +3,8 @@
 Times come from Postgres's clock. An occurrence's row is locked before its series's.
 """
 
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import Any
 from uuid import UUID
 
@@ -14,7 +15,7 @@ from runyard.access.policy import Policy
 from runyard.caller import Caller
 from runyard.errors import InvalidInput, PermissionDenied
 from runyard.ids import new_ids
-from runyard.jobs.codes import ZONE_CODES, StatusCode
+from runyard.jobs.codes import ZONE_CODES, StateCode, StatusCode
 from runyard.jobs.inserting import insert_jobs
 from runyard.jobs.requests import Row
 from runyard.recurrence.pattern import parse
@@ -26,6 +27,8 @@ from runyard.stores.postgres import Postgres, as_json
 # A start that the caller took from its clock just now is not yet in the past.
 _JUST_NOW = timedelta(seconds=10)
 _INSTANT = timedelta(microseconds=1)
+# A rule is costly to work out, and is asked for several times in a row.
+_rule = lru_cache(maxsize=16)(Rule)
 
 
 def now_in(connection: Connection) -> datetime:
@@ -34,18 +37,18 @@ def now_in(connection: Connection) -> datetime:
 
 
 def rule_of(found: Any) -> Rule:
-    return Rule(found["recurrence"], found["start"], found["timezone"])
+    return _rule(found["recurrence"], found["start"].astimezone(UTC), found["timezone"])
 
 
 def timing(now: datetime, recurrence: str, start: datetime | None, timezone: str | None) -> Row:
     """A series's columns for a rule, with its first time that is not past."""
     given = start is not None
     start = (start or default_start(recurrence, now, timezone)).replace(microsecond=0)
-    rule = Rule(recurrence, start, timezone)
+    rule = {"recurrence": recurrence, "start": start, "timezone": timezone}
     fresh = now - _JUST_NOW if given and start > now - _JUST_NOW else now.replace(microsecond=0)
-    if not (first := rule.after(fresh - _INSTANT)):
+    if not (first := rule_of(rule).after(fresh - _INSTANT)):
         raise InvalidInput("recurrence: all of its times are past")
-    return {"recurrence": recurrence, "start": start, "timezone": timezone, "due_on": first}
+    return rule | {"due_on": first}
 
 
 def plan(connection: Connection, owner: str, row: Row, **settings: Any) -> Row:
@@ -110,10 +113,10 @@ def under_way(found: Any, attempt: int) -> bool:
 
 def retime(connection: Connection, found: Any, due: datetime) -> None:
     """Move an occurrence that has not started."""
-    waiting = {"state_code": 1, "status_code": StatusCode.WAITING, "modified_on": func.now()}
+    waiting = {"state_code": StateCode.SUSPENDED, "status_code": StatusCode.WAITING}
     until = None if found["paused"] else due
     pending = update(job).where(job.c.id == found["job_id"])
-    connection.execute(pending.values(postpone_until=until, **waiting))
+    connection.execute(pending.values(postpone_until=until, modified_on=func.now(), **waiting))
     connection.execute(update(series).where(series.c.id == found["id"]).values(due_on=due))
 
 
