@@ -71,7 +71,9 @@ def _of_flows(fleet, scale):
 
     return {
         "2,000 plain runs": of(2000 * scale, "flow0"),
-        "2,000 of 10 flows, in mixed priorities, modes and labels": fleet.work(_mixed(2000 * scale, 10 * scale)),
+        "2,000 of 10 flows, in mixed priorities, modes and labels": fleet.work(
+            _mixed(2000 * scale, 10 * scale)
+        ),
         "100 with 100 KB of inputs and of output": of(100 * scale, "echo", rows=_100_KB),
         "500 that log 10 lines and their progress": of(500 * scale, "log", lines=10),
         "One that logs 10,000 lines": of(1, "log", lines=10_000 * scale),
@@ -113,7 +115,10 @@ def _at_a_distance(fleet, scale):
     ports = {urlsplit(url).port: free_port() for url in urls}
     fleet.spawn(delay.__name__, *(f"{own}:{port}" for port, own in ports.items()))
     fleet.until(lambda: "Delaying" in fleet.log())
-    far = [url.replace(f":{port}/", f":{own}/") for url, (port, own) in zip(urls, ports.items(), strict=True)]
+    far = [
+        url.replace(f":{port}/", f":{own}/")
+        for url, (port, own) in zip(urls, ports.items(), strict=True)
+    ]
     fleet.yard = fleet.enter_context(Client(*far, namespace="bench"))
     fleet.serve()
 

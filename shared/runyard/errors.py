@@ -1,8 +1,8 @@
 """The exceptions that Runyard raises, and the one that flows raise."""
 
 from collections.abc import Iterable, Sequence
-lazy from typing import Any
 lazy from difflib import get_close_matches
+lazy from typing import Any
 lazy from uuid import UUID
 
 # Each command flow's keeper imports this module, so it imports little itself.

@@ -6,12 +6,12 @@ import select
 import signal
 import stat
 import sys
-lazy from collections.abc import Callable, Sequence
 from contextlib import suppress
-lazy from typing import Any
 lazy import fcntl
 lazy import pwd
 lazy import socket
+lazy from collections.abc import Callable, Sequence
+lazy from typing import Any
 
 _PR_SET_CHILD_SUBREAPER = 36
 
