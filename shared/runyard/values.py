@@ -170,9 +170,8 @@ def _is_shallow(encoded: bytes) -> bool:
     marks = unescaped.translate(_AS_BRACKETS, _NOT_MARKS).replace(b'""', b"")
     brackets = b"".join(marks.split(b'"')[::2])
     for _ in range(MAX_JSON_DEPTH):
-        if not (brackets := brackets.replace(b"[]", b"")):
-            return True
-    return False
+        brackets = brackets.replace(b"[]", b"")
+    return not brackets
 
 
 def _storable(value: Any, path: tuple[Any, ...]) -> Any:

@@ -12,6 +12,7 @@ from queue import Empty, SimpleQueue
 from typing import Protocol
 
 from runyard.slots.attempt import Attempt, Result
+from runyard.slots.handout import Handout
 from runyard.slots.lease import Lease
 from runyard.slots.output import current_attempt
 from runyard.slots.threads import Threads
@@ -67,7 +68,7 @@ class SlotLoop:
         self._lease = lease
         self._draining = False
         self._slot_threads = 0
-        self._started: SimpleQueue[Attempt] = SimpleQueue()
+        self._started = Handout[Attempt]()
         self._ended: SimpleQueue[Attempt | None] = SimpleQueue()
 
     def wake(self) -> None:
@@ -96,15 +97,12 @@ class SlotLoop:
             if self._slot_threads > _CROWD:
                 sys.setswitchinterval(self._slot_threads * _SWITCH_SECONDS_EACH)
         # Starts that arrive after the lease's end may have been settled, and begun elsewhere.
-        too_late = time.monotonic() >= self._lease.deadline
+        if time.monotonic() < self._lease.deadline:
+            self._started.put(attempts)
+            return
         for attempt in attempts:
-            if too_late:
-                attempt.finish(
-                    Result("released", message="It reached its worker too late to start.")
-                )
-                self._ended.put(attempt)
-            else:
-                self._started.put(attempt)
+            attempt.finish(Result("released", message="It reached its worker too late to start."))
+            self._ended.put(attempt)
 
     def _collect(self) -> list[Attempt]:
         inbox = self._ended
@@ -123,7 +121,7 @@ class SlotLoop:
         return ended
 
     def _serve(self) -> None:
-        take, execute, hand_in = self._started.get, self._execute, self._ended.put
+        take, execute, hand_in = self._started.take, self._execute, self._ended.put
         while True:
             attempt = take()
             current_attempt.set(attempt)
