@@ -24,25 +24,33 @@ class Record:
             self._on_my_machines, run.c.stop_reason.is_not(None)
         )
 
-    def take_turn(self, ended: list[Attempt], starts: list[dict[str, Any]]) -> Rows:
-        successes, others = [], []
+    def take_turn(
+        self, progressed: list[Attempt], ended: list[Attempt], starts: list[dict[str, Any]]
+    ) -> Rows:
+        reports = {it: it.progress for it in progressed}
+        ids, numbers, outputs, others = [], [], [], []
         for attempt in ended:
             assert attempt.result
             outcome, output, code, message, _ = attempt.result
-            end = {"id": attempt.id, "attempt": attempt.number}
-            if output:
-                end["output"] = orjson.Fragment(output)
             if outcome == "succeeded":
-                successes.append(end)
+                ids.append(attempt.id)
+                numbers.append(str(attempt.number))
+                outputs.append(output)
             else:
-                others.append(end | {"outcome": outcome, "code": code, "message": message})
-        return self._stores.postgres.call(
+                others.append(_about(attempt, outcome=outcome, code=code, message=message))
+        rows = self._stores.postgres.call(
             "take_turn",
             worker=self._worker,
-            successes=_json(successes),
+            progress=_json([_about(it, progress=said) for it, said in reports.items()]),
+            succeeded=f"{{{','.join(ids)}}}",
+            attempts=f"{{{','.join(numbers)}}}",
+            outputs=_json([it and orjson.Fragment(it) for it in outputs]) if any(outputs) else None,
             other_ends=_json(others),
             starts=_json(starts),
         )
+        for attempt, said in reports.items():
+            attempt.saved_progress = said
+        return rows
 
     def profiles(self) -> Rows:
         columns = select(machine.c.name, machine.c.version, machine.c.signed_in)
@@ -69,5 +77,9 @@ class Record:
         return {(str(id), number): why for id, number, why in postgres.poll(self._stopping)}
 
 
-def _json(rows: list[dict[str, Any]]) -> str | None:
+def _about(attempt: Attempt, **columns: Any) -> dict[str, Any]:
+    return {"id": attempt.id, "attempt": attempt.number, **columns}
+
+
+def _json(rows: list[Any]) -> str | None:
     return orjson.dumps(rows).decode() if rows else None

@@ -1,5 +1,7 @@
 """One turn of an agent: Redis proposes, the agent checks its sessions, and Postgres decides."""
 
+import time
+from collections.abc import Iterable
 from typing import Any
 
 from runyard.errors import InvalidState, Unavailable
@@ -19,6 +21,7 @@ from runyard_worker.sessions import Sessions
 
 _TICK_SECONDS = 1.0
 _RETRY_SECONDS = 0.25
+_PROGRESS_SECONDS = 0.5
 # Redis is told of a start from a wake-up this much later, so that the flow gets going first.
 _CONFIRM_SECONDS = 0.005
 # With outputs of up to 2 MiB, this keeps a statement well within what Postgres accepts.
@@ -45,6 +48,7 @@ class RunSource:
         # So that the first turn renews the lease, however long starting up has taken.
         self._joined = False
         self._refusals = 0
+        self._progress_at = 0.0
 
     def turn(self, ended: list[Attempt]) -> list[Attempt]:
         self._waiting_ends += ended
@@ -111,13 +115,14 @@ class RunSource:
     def _record_ends_and_start(self, claims: Claims) -> list[Attempt]:
         ends = self._released_ends
         admitted: dict[str, tuple[str, str]] = {}
-        if not ends and not claims:
+        progressed = self._progressed(ends)
+        if not (ends or claims or progressed):
             self._refusals = 0
             return []
         logs.save(self._stores.postgres, ends)
         try:
             starts = self._admit(claims, admitted)
-            rows = self._record.take_turn(ends, starts)
+            rows = self._record.take_turn(progressed, ends, starts)
             started = []
             for ticket, number, run_as, timeout, retryable, inputs in rows:
                 machine, flow = admitted.pop(ticket)
@@ -136,6 +141,13 @@ class RunSource:
             ids = {ticket[:36] for claim in claims.values() for ticket in claim["runs"][::3]}
             self._claimer.disown(ids - {attempt.id for attempt in started})
         return started
+
+    def _progressed(self, ends: list[Attempt]) -> list[Attempt]:
+        """Those with progress to store: of the ends, and now and then of all."""
+        asked: Iterable[Attempt] = ends
+        if (now := time.monotonic()) >= self._progress_at:
+            asked, self._progress_at = self._tickets, now + _PROGRESS_SECONDS
+        return [it for it in asked if it.progress is not it.saved_progress]
 
     def _admit(self, claims: Claims, admitted: dict[str, tuple[str, str]]) -> list[dict[str, Any]]:
         if any(claim["version"] != self._machines[name].version for name, claim in claims.items()):

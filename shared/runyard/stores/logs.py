@@ -1,11 +1,11 @@
-"""Stores and reads the output of runs and jobs, and stores the progress of runs."""
+"""Stores and reads the output of runs and jobs."""
 
 from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import Integer, func, select, update
+from sqlalchemy import Integer, func, select
 
 from runyard.slots.attempt import Attempt
 from runyard.stores import tables
@@ -22,11 +22,6 @@ def save(postgres: Postgres, attempts: list[Attempt]) -> None:
         postgres.call("append_logs", None, **columns, kept=KEPT_LOG_BYTES)
     for _, log, chunks in unsaved:
         log.saved(start for start, _ in chunks)
-    for attempt in attempts:
-        if (progress := attempt.progress) is not attempt.saved_progress:
-            its_run = update(tables.run).filter_by(id=attempt.id, attempt=attempt.number)
-            postgres.execute(its_run.filter_by(state="running").values(progress=progress))
-            attempt.saved_progress = progress
 
 
 def read(postgres: Postgres, id: UUID, attempts: int, tail: int | None = None) -> str:

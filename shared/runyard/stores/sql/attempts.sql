@@ -84,16 +84,19 @@ BEGIN
     WHERE id = _id;
 END $$;
 
--- One turn of an agent's slot loop: records the ends, then the starts, and returns what started.
+-- One turn of an agent's slot loop: records progress, ends and then starts. Returns what started.
 --
+-- The successes come as three lists in step, which are quicker to read than JSON objects.
 -- A ticket is "<run id>:<version>". A run starts only if it is unchanged since it got that ticket,
 -- and the machine is unchanged since the agent judged that the run fits there.
-CREATE OR REPLACE FUNCTION take_turn(_worker uuid, _successes json, _other_ends json, _starts json)
+CREATE OR REPLACE FUNCTION take_turn(
+    _worker uuid, _progress json, _succeeded uuid[], _attempts int[], _outputs json,
+    _other_ends json, _starts json)
 RETURNS TABLE (
     ticket text, attempt int, run_as text, timeout float8, retryable boolean, inputs text)
 LANGUAGE plpgsql
 SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
-SET plan_cache_mode = force_generic_plan
+SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
 AS $$
 #variable_conflict use_column
 DECLARE
@@ -114,23 +117,32 @@ BEGIN
     WHERE m.version = s.version AND m.worker_id = _worker
         AND (SELECT lease_until FROM worker WHERE id = _worker) > clock_timestamp();
 
-    IF _successes IS NOT NULL THEN
+    IF _progress IS NOT NULL THEN
+        UPDATE run SET progress = p.progress
+        FROM json_to_recordset(_progress) AS p(id uuid, attempt int, progress json)
+        WHERE run.id BETWEEN p.id AND p.id AND run.attempt = p.attempt
+            AND run.started_on IS NOT NULL AND run.completed_on IS NULL;
+    END IF;
+
+    IF _succeeded <> '{}' THEN
         UPDATE run SET state = 'succeeded', output = e.output, completed_on = clock_timestamp(),
             stop_reason = NULL, version = run.version + 1
-        FROM json_to_recordset(_successes) AS e(id uuid, attempt int, output json)
+        FROM ROWS FROM (unnest(_succeeded), unnest(_attempts), json_array_elements(_outputs))
+            AS e(id, attempt, output)
         WHERE run.id BETWEEN e.id AND e.id AND run.attempt = e.attempt
             AND run.started_on IS NOT NULL AND run.completed_on IS NULL;
         GET DIAGNOSTICS recorded = ROW_COUNT;
-        IF recorded < json_array_length(_successes) THEN
+        IF recorded < cardinality(_succeeded) THEN
             PERFORM end_attempt(e.id, e.attempt, 'succeeded', e.output, NULL, NULL)
-            FROM json_to_recordset(_successes) AS e(id uuid, attempt int, output json);
+            FROM ROWS FROM (unnest(_succeeded), unnest(_attempts), json_array_elements(_outputs))
+                AS e(id, attempt, output);
         END IF;
     END IF;
 
     IF _other_ends IS NOT NULL THEN
-        PERFORM end_attempt(e.id, e.attempt, e.outcome, e.output, e.code, e.message)
+        PERFORM end_attempt(e.id, e.attempt, e.outcome, NULL, e.code, e.message)
         FROM json_to_recordset(_other_ends)
-            AS e(id uuid, attempt int, outcome text, output json, code text, message text);
+            AS e(id uuid, attempt int, outcome text, code text, message text);
     END IF;
 
     IF unchanged IS NOT NULL THEN
