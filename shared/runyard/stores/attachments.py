@@ -6,16 +6,12 @@ from uuid import UUID, uuid5
 
 from pydantic import BaseModel
 from sqlalchemy import select
-from sqlalchemy.dialects.postgresql import insert
 
 from runyard.errors import missing
-from runyard.stores.job_tables import file_attachment, job
+from runyard.stores.job_tables import file_attachment
 from runyard.stores.postgres import Postgres
-from runyard.stores.tables import run
 from runyard.values import checked_name
 
-# Dataverse's numbers for the two tables.
-_OWNERS = {4720: run, 4700: job}
 _FILE = file_attachment.c
 
 
@@ -31,27 +27,15 @@ class Attachment(BaseModel, frozen=True):
 def save(postgres: Postgres, owner: UUID, attempt: int, name: str, content: bytes) -> None:
     """Replaces the attempt's file of this name, so it is safe to repeat."""
     kind, encoding = guess_type(name)
-    values = {
-        "id": uuid5(owner, f"{attempt} {name}"),
-        "objectid": owner,
-        "attempt": attempt,
-        "regardingfieldname": "attachments",
-        "filename": name,
-        "mimetype": kind if kind and not encoding else "application/octet-stream",
-        "filesizeinbytes": len(content),
-        "content": content,
-    }
-    with postgres.transaction() as connection:
-        for code, table in _OWNERS.items():
-            # The lock keeps a file from outliving a job that is being deleted.
-            its_row = select(table.c.id).where(table.c.id == owner)
-            if connection.scalar(its_row.with_for_update(read=True, key_share=True)):
-                new = insert(file_attachment).values(objectidtypecode=code, **values)
-                latest = {it: new.excluded[it] for it in ("filesizeinbytes", "content")}
-                connection.execute(
-                    new.on_conflict_do_update(file_attachment.primary_key, set_=latest)
-                )
-                return
+    postgres.call(
+        "attach_file",
+        id=uuid5(owner, f"{attempt} {name}"),
+        owner=owner,
+        attempt=attempt,
+        name=name,
+        type=kind if kind and not encoding else "application/octet-stream",
+        content=content,
+    )
 
 
 def listed(postgres: Postgres, owner: UUID) -> list[Attachment]:
