@@ -1,6 +1,6 @@
 """The declared schema of users, and of what they may do."""
 
-from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Identity, Table, Text, Uuid
+from sqlalchemy import BigInteger, Boolean, Column, ForeignKey, Identity, Index, Table, Text, Uuid
 from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from runyard.stores.tables import Time, metadata, required
@@ -88,4 +88,5 @@ audit = Table(
     required("kind", Text),
     required("subject", Text, index=True),
     required("detail", Text),
+    Index("audit_actor", "actor", "id"),
 )

@@ -13,7 +13,7 @@ from runyard.stores.patience import Patience
 from runyard.stores.postgres import Postgres
 from runyard.stores.redis import Redis
 
-REVISION = "0006"
+REVISION = "0007"
 
 
 @dataclass
