@@ -14,7 +14,7 @@ from runyard.jobs.models import Job
 from runyard.jobs.requests import Row
 from runyard.jobs.wake import wake_workers
 from runyard.stores.connect import Stores
-from runyard.stores.enlisting import Transaction, enlisted, insisting
+from runyard.stores.enlisting import Transaction, enlisted, insisting, keyless
 from runyard.stores.postgres import Refused
 
 
@@ -33,9 +33,9 @@ def enqueue(
     give_ids(rows)
     postgres, recurring = stores.postgres, [row for row in rows if row.get("recurrence")]
 
-    def insert(within: Connection | None) -> tuple[list[Job], int | None]:
+    def insert(within: Connection | None, fresh: bool) -> tuple[list[Job], int | None]:
         begun = [series.plan(within, caller.user, row) for row in recurring] if within else []
-        jobs, woken = insert_jobs(postgres, within, caller.user, rows)
+        jobs, woken = insert_jobs(postgres, within, caller.user, rows, fresh)
         if within and begun:
             # A key that was taken has given back an earlier job, and starts no second series.
             created = {str(job.id) for job in jobs}
@@ -44,16 +44,16 @@ def enqueue(
             also(within)
         return jobs, woken
 
-    def commit() -> tuple[list[Job], int | None]:
+    def commit(fresh: bool) -> tuple[list[Job], int | None]:
         if not (recurring or also):
-            return insert(None)
+            return insert(None, fresh)
         with postgres.transaction() as connection:
-            return insert(connection)
+            return insert(connection, fresh)
 
     try:
         if (transaction := caller.joining(transaction)) is not None:
             with enlisted(postgres, transaction) as connection:
-                return insert(connection)[0]
+                return insert(connection, keyless(rows))[0]
         jobs, woken = insisting(commit, rows)
     except Refused as refused:
         index = int(refused.args[1])

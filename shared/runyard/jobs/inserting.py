@@ -25,7 +25,7 @@ _uuid_of = TypeAdapter(UUID).validator.validate_python
 
 
 def insert_jobs(
-    postgres: Postgres, within: Connection | None, owner: str, rows: list[Row]
+    postgres: Postgres, within: Connection | None, owner: str, rows: list[Row], fresh: bool = False
 ) -> tuple[list[Job], int | None]:
     """The rows must have their ids. Also returns the lowest sequence that is ready."""
     firsts: dict[bytes, int] = {}
@@ -40,7 +40,8 @@ def insert_jobs(
             drafts.extend((copy(_BLANK), _own_fields(row)) for row in rows)
 
     arguments = {"owner": owner, "jobs": encoded, "count": len(rows), "promote": not within}
-    [(text,)] = postgres.call("enqueue_jobs", within, draft, **arguments)
+    function = "enqueue_jobs_fresh" if fresh else "enqueue_jobs"
+    [(text,)] = postgres.call(function, within, draft, **arguments)
     draft()
     with uncollected():
         jobs, woken = itemgetter("jobs", "woken")(orjson.loads(text))

@@ -22,7 +22,7 @@ from runyard.runs.models import Run
 from runyard.runs.requests import DEFAULTS, Request
 from runyard.stores import tables
 from runyard.stores.connect import Stores
-from runyard.stores.enlisting import Transaction, enlisted, insisting
+from runyard.stores.enlisting import Transaction, enlisted, insisting, keyless
 from runyard.stores.postgres import Refused
 
 _runs_of = TypeAdapter(list[Run]).validator.validate_python
@@ -51,9 +51,9 @@ def submit(
         if not runs:
             runs.extend(_runs_of([_DRAFT | row for row in orjson.loads(encoded)]))
 
-    def insert(within: Connection | None) -> Any:
+    def insert(within: Connection | None, fresh: bool) -> Any:
         [(reply,)] = stores.postgres.call(
-            "submit_runs",
+            "submit_runs_fresh" if fresh else "submit_runs",
             within,
             draft,
             owner=owner,
@@ -66,11 +66,11 @@ def submit(
 
     try:
         if transaction is None:
-            reply = insisting(lambda: insert(None), requests)
+            reply = insisting(lambda fresh: insert(None, fresh), requests)
             _enqueue(stores, requests, reply)
         else:
             with enlisted(stores.postgres, transaction) as connection:
-                reply = insert(connection)
+                reply = insert(connection, keyless(requests))
     except Refused as refused:
         code, index = refused.args[0], int(refused.args[1])
         error = _worded(stores, caller, code, requests[index])

@@ -54,12 +54,19 @@ def enlisted(postgres: Postgres, transaction: Transaction) -> Iterator[Connectio
             yield connection
 
 
-def insisting[T](commit: Callable[[], T], rows: list[dict[str, Any]]) -> T:
-    """The rows have their ids already, so trying again after a lost reply is harmless."""
+def keyless(rows: list[dict[str, Any]]) -> bool:
+    return not any(row.get("key") for row in rows)
+
+
+def insisting[T](commit: Callable[[bool], T], rows: list[dict[str, Any]]) -> T:
+    """The rows have their ids already, so trying again after a lost reply is harmless.
+
+    `commit` is told whether they are fresh, so that none of them can be stored already.
+    """
     tries = 0
     while True:
         try:
-            return commit()
+            return commit(not tries and keyless(rows))
         except Unavailable as error:
             tries += 1
             if tries == _TRIES:

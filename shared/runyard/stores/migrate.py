@@ -3,6 +3,7 @@
 A migration says `only_adds = True` if the code of the revision before still works after it.
 """
 
+import re
 import time
 from datetime import timedelta
 from importlib.metadata import version
@@ -28,6 +29,7 @@ _TRIES = 60
 _LOCK_TIMED_OUT, _DEADLOCK = "55P03", "40P01"
 # A live worker renews its lease every second.
 _SILENCE = timedelta(seconds=5)
+_UNLESS_FRESH = "ON CONFLICT DO NOTHING -- unless fresh"
 
 
 def migrate(settings: Settings) -> None:
@@ -76,9 +78,17 @@ def _upgrade(connection: Connection, namespace: str) -> None:
 
     command.upgrade(config, "head")
     for functions in sorted((_HERE / "sql").glob("*.sql")):
-        connection.exec_driver_sql(functions.read_text("utf-8").replace("%", "%%"))
+        source = functions.read_text("utf-8")
+        connection.exec_driver_sql((source + _fresh_twin(source)).replace("%", "%%"))
     connection.execute(update(installation).values(oldest_revision=oldest, release=release))
     return None
+
+
+def _fresh_twin(source: str) -> str:
+    """The function again as NAME_fresh, less the line that costs a fifth of an insert's time."""
+    if _UNLESS_FRESH not in source:
+        return ""
+    return re.sub(r"FUNCTION \w+", r"\g<0>_fresh", source.replace(_UNLESS_FRESH, ""), count=1)
 
 
 def _installed_release(connection: Connection) -> Version:

@@ -5,6 +5,8 @@
 -- index as the message. For a new job that is `like` another, `jobs` may have only its sequence.
 -- Without `_promote`, tokens are left to a scheduler: their locks must not be held for as long as
 -- a caller's transaction may last.
+--
+-- `migrate` also makes enqueue_jobs_fresh of this, for rows that cannot be there already.
 CREATE OR REPLACE FUNCTION enqueue_jobs(_owner text, _jobs json, _count int, _promote boolean)
 RETURNS text LANGUAGE plpgsql
 SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
@@ -48,7 +50,7 @@ BEGIN
             coalesce(name, handler), message_name, entity, dependency_token, key, digest,
             recurrence, CASE WHEN blob IS NULL THEN data END
         FROM given g
-        ON CONFLICT DO NOTHING
+        ON CONFLICT DO NOTHING -- unless fresh
         RETURNING sequence, statecode, blocked, ownerid, dependencytoken, datablobid, CASE
             WHEN datablobid IS NOT NULL
                 OR asyncoperationid IN (SELECT id FROM given WHERE "like" IS NULL)

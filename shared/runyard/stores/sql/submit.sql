@@ -4,6 +4,8 @@
 -- `places` has null for each run that was there already, under its id (the call is being repeated)
 -- or its key; `stored` has those runs. A refusal is raised as RY001 (no such target), RY002 (no
 -- such flow) or RY003 (a key with other inputs), with the run's index as the message.
+--
+-- `migrate` also makes submit_runs_fresh of this, for rows that cannot be there already.
 CREATE OR REPLACE FUNCTION submit_runs(
     _owner text, _runs json, _count int, _checks jsonb, _relay_after float8)
 RETURNS text LANGUAGE plpgsql
@@ -45,7 +47,7 @@ BEGIN
             id uuid, flow text, target text, mode text, priority text, run_as text, account text,
             requires text[], timeout float8, key text, batch text, parent_id uuid, inputs json,
             depth int)
-        ON CONFLICT DO NOTHING
+        ON CONFLICT DO NOTHING -- unless fresh
         RETURNING id, target, place
     ), noted AS (
         INSERT INTO outbox (due, target, run_ids)
