@@ -26,13 +26,13 @@ class Producer:
         self._yard, self._chance, self._armed = yard, chance, None
         tell_redis = submit._enqueue
 
-        def after_the_commit(stores, requests, reply):
+        def after_the_commit(stores, requests, *rest):
             # A large batch, which is sure to hold runs of every sort.
             if self._armed and len(requests) == _LARGE:
                 armed, self._armed = self._armed, None
                 note("halting", ids=[it["id"] for it in requests])
                 os.kill(os.getpid(), armed)
-            tell_redis(stores, requests, reply)
+            tell_redis(stores, requests, *rest)
 
         submit._enqueue = after_the_commit
         for signum in BETWEEN_WRITES:

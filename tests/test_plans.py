@@ -1,5 +1,7 @@
 """The hot path reads only the rows it needs, however the table looked when it was planned."""
 
+from random import Random
+
 import pytest
 
 from runyard.slots.attempt import Result
@@ -74,3 +76,21 @@ def test_kinds_that_wait_for_a_busy_machine_are_not_visited_again(site):
 
     assert ids(site.submit()) == plain.work_off()
     assert special.work_off() == ids(*blocked)
+
+
+def test_attended_kinds_are_not_visited_until_a_session_is_idle(site, yard):
+    machine = site.puppet("m", slots=2)
+    first, second = (site.submit(mode="attended", run_as="ana") for _ in range(2))
+    assert site.stores.redis.client.zcard(f"{site.settings.namespace}:{{g}}:attended") == 0
+
+    yard.machines.sign_in("m", "ana")
+    assert machine.work_off() == ids(first, second)
+
+
+def test_order_holds_among_more_kinds_than_are_read_at_once(site, yard):
+    labels = [f"label{number}" for number in range(40)]
+    machine, chance = site.puppet(slots=25, labels=labels), Random(1)
+    yard.groups.set_maintenance("g", True)
+    runs = [site.submit(requires=[chance.choice(labels)]) for _ in range(100)]
+    yard.groups.set_maintenance("g", False)
+    assert machine.work_off() == ids(*runs)

@@ -69,6 +69,8 @@ def test_submit_returns_what_get_does(site, yard):
         ({"inputs": {"a": object()}}, r"inputs\.a: this object"),
         ({"inputs": {"a": "x" * 2**21}}, "2 MiB"),
         ({"inputs": nested(101)}, "100 deep"),
+        ({"inputs": {"a": '\\"}]' * 200, "b\\": nested(100)}}, "100 deep"),
+        ({"inputs": {"a": [None, {"b": float("nan")}]}}, r"inputs\.a\.1\.b: NaN"),
     ],
 )
 def test_a_bad_value_is_refused_by_name_and_nothing_is_stored(yard, options, message):
@@ -81,7 +83,7 @@ def test_a_bad_value_is_refused_by_name_and_nothing_is_stored(yard, options, mes
 
 
 def test_values_at_the_limits_are_stored(site, yard):
-    for inputs in (nested(100), {"a": "x" * (2**21 - 8)}, {"a": "\\u0000 null"}):
+    for inputs in (nested(100), {"a": "x" * (2**21 - 8)}, {"a": "\\u0000 null"}, {"a": '"[' * 300}):
         assert yard.runs.get(site.submit(inputs=inputs)).inputs == inputs
     name = "".join(chr(0x10000 + n * 3571) for n in range(256))
     assert site.submit(name, key=name[::-1], batch=name, run_as=name, check=False).flow == name

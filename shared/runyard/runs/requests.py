@@ -12,7 +12,7 @@ from runyard.values import Name, Names, Seconds, account_of, to_json_object, val
 
 Request = dict[str, Any]
 
-# A request may leave these out, which spares Postgres reading them.
+# A request may leave these out, which spares Postgres reading them: `submit_runs` has them too.
 DEFAULTS: Request = {"mode": "unattended", "priority": "normal"}
 
 

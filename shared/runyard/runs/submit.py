@@ -26,6 +26,7 @@ from runyard.stores.enlisting import Transaction, enlisted, insisting, keyless
 from runyard.stores.postgres import Refused
 
 _runs_of = TypeAdapter(list[Run]).validator.validate_python
+_place = itemgetter(0)
 _DRAFT = DEFAULTS | {"owner": "", "enqueued_on": datetime.min}
 
 
@@ -46,10 +47,12 @@ def submit(
     owner, transaction = caller.user, caller.joining(transaction)
     checks, encoded = _checks(requests), orjson.dumps(requests)
     runs: list[Run] = []
+    kinds: list[str] = []
 
     def draft() -> None:
         if not runs:
             runs.extend(_runs_of([_DRAFT | row for row in orjson.loads(encoded)]))
+            kinds.extend(kind_of(run.mode, run.flow, run.requires) for run in runs)
 
     def insert(within: Connection | None, fresh: bool) -> Any:
         [(reply,)] = stores.postgres.call(
@@ -67,7 +70,7 @@ def submit(
     try:
         if transaction is None:
             reply = insisting(lambda fresh: insert(None, fresh), requests)
-            _enqueue(stores, requests, reply)
+            _enqueue(stores, requests, kinds, reply)
         else:
             with enlisted(stores.postgres, transaction) as connection:
                 reply = insert(connection, keyless(requests))
@@ -111,11 +114,10 @@ def require_flow(stores: Stores, caller: Caller, flow: str, target: str) -> None
         raise Flows(stores, caller).unknown(flow)
 
 
-def _enqueue(stores: Stores, requests: list[Request], reply: Any) -> None:
+def _enqueue(stores: Stores, requests: list[Request], kinds: list[str], reply: Any) -> None:
     by_target: dict[str, list[Entry]] = defaultdict(list)
-    new = [pair for pair in zip(reply["places"], requests, strict=True) if pair[0] is not None]
-    for place, it in sorted(new, key=itemgetter(0)):
-        kind = kind_of(it.get("mode", "unattended"), it["flow"], it.get("requires", ()))
+    new = filter(_place, zip(reply["places"], requests, kinds, strict=True))
+    for place, it, kind in sorted(new, key=_place):
         by_target[it["target"]].append((it["id"], "1", str(place), kind, it["account"]))
     for target, entries in by_target.items():
         stores.redis.attempt(Queue(stores, target).put, entries, reply["outbox"][target])
