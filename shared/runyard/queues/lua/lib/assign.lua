@@ -97,34 +97,45 @@ local function line_up(cursors, cursor)
   table.insert(cursors, at + 1, cursor)
 end
 
--- Lines up kinds from a listing. Returns how far it has read, if there may be more.
-local function read_kinds(cursors, listing, after, most)
-  local found, last = call(
-    'ZRANGEBYSCORE', prefix .. listing, after, '+inf', 'WITHSCORES', 'LIMIT', '0', most)
+-- Lines up the next kinds of a listing. They may be thousands, and most passes need only a few.
+local function read_kinds(cursors, listing)
+  local found = call('ZRANGEBYSCORE', prefix .. listing.key, listing.after, '+inf',
+    'WITHSCORES', 'LIMIT', '0', KINDS_AT_ONCE)
   for i = #found - 1, 1, -2 do
-    local cursor = {name = found[i], place = found[i + 1], order = tonumber(found[i + 1])}
-    last = last or {after = '(' .. cursor.place, order = cursor.order}
-    line_up(cursors, cursor)
+    line_up(cursors, {
+      name = found[i], listing = listing, place = found[i + 1], order = tonumber(found[i + 1])})
   end
-  return #found == 2 * most and last
+  local last = found[2 * KINDS_AT_ONCE]
+  listing.after, listing.read_to = last and '(' .. last, tonumber(last) or math.huge
+end
+
+-- A listing's `room` is how many machines are free, or how many accounts have an idle session.
+local function listing_of(key, room)
+  return {key = key, room = call('SCARD', prefix .. room), after = '-inf', read_to = -math.huge}
+end
+
+local function is_full(listing) return group.extended and listing.room == 0 end
+
+-- Whether a run that has just gone to this machine has taken one from its listing's room.
+local function used_up(machine, cursor)
+  if cursor.kind.attended then return not list_idle(machine.name, cursor.account, false) end
+  return machine.sessions >= machine.slots
 end
 
 -- Decides on runs until none can be assigned or failed. Returns whether it stopped short of that.
 local function decide(offered_to)
   local cursors, opened, taken = {}, {}, {}
-  local room = call('SCARD', prefix .. 'free')
-  read_kinds(cursors, 'attended', '-inf', -1)
-  -- Unattended kinds may be thousands, so they are read only as far as the pass gets.
-  local read = {after = '-inf', order = -math.huge}
+  local listings = {listing_of('kinds', 'free'), listing_of('attended', 'idle')}
 
   while #taken < MOST_DECISIONS do
-    local full = group.extended and room == 0
-    if read and not full and (#cursors == 0 or cursors[#cursors].order > read.order) then
-      read = read_kinds(cursors, 'kinds', read.after, KINDS_AT_ONCE)
+    for _, listing in ipairs(listings) do
+      local next_order = cursors[1] and cursors[#cursors].order or math.huge
+      if next_order > listing.read_to and not is_full(listing) then read_kinds(cursors, listing) end
     end
-    if #cursors == 0 then break end
     local cursor, more = table.remove(cursors), false
-    if full and string.sub(cursor.name, 1, 1) == 'u' then
+    if not cursor then
+      break
+    elseif is_full(cursor.listing) then
       more = false
     elseif group.limits[1] and limit_reached(kind_named(cursor.name)) then
       more = false
@@ -143,7 +154,7 @@ local function decide(offered_to)
           occupy(machine, cursor.account)
           count_towards_limits(load, cursor.kind)
           offered_to[machine.name] = machine
-          if not cursor.kind.attended and machine.sessions >= machine.slots then room = room - 1 end
+          if used_up(machine, cursor) then cursor.listing.room = cursor.listing.room - 1 end
         else
           call('HSET', prefix .. 'doomed', ticket, cjson.encode({hold = hold, version = group.version}))
         end

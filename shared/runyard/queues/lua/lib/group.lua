@@ -19,7 +19,7 @@
 --   doomed                 hash: ticket -> a verdict that Postgres has yet to confirm
 --   profiles, loads        hashes: machine -> what Postgres says of it; what it holds
 --   flow:<f>, label:<l>    sets of the machines that have it
---   free, unready          sets of machines: ready with a free slot; not ready
+--   free                   set of the machines that are ready and have a free slot
 --   idle, idle:<account>   sets: accounts with an idle session on a ready machine; those machines
 --   declared               hash: worker -> the number of its latest declaration
 --   offered                sorted set: machine by the time of its oldest offer

@@ -71,16 +71,17 @@ local function obstacle(machine, kind, account)
     or why_no_session(machine, kind, account)
 end
 
+-- Returns whether the account has an idle session anywhere.
 local function list_idle(name, account, idle)
   set_membership('idle:' .. account, name, idle)
   local anywhere = call('EXISTS', prefix .. 'idle:' .. account) == 1
   if set_membership('idle', account, anywhere) == 1 and anywhere then unpark('idle') end
+  return anywhere
 end
 
 -- Brings the sets that narrow the search for a candidate into line with a machine.
 local function relist(machine)
   local ready = not why_not_ready(machine)
-  set_membership('unready', machine.name, not ready)
   local free = ready and machine.sessions < machine.slots
   local freed = set_membership('free', machine.name, free) == 1 and free
   for _, need in ipairs(freed and call('SMEMBERS', prefix .. 'parked') or {}) do

@@ -8,7 +8,6 @@ end
 local function unlist(machine)
   list_abilities(machine, false)
   set_membership('free', machine.name, false)
-  set_membership('unready', machine.name, false)
   for account in pairs(machine.signed_in) do list_idle(machine.name, account, false) end
 end
 
