@@ -29,7 +29,7 @@ from runyard.stores.connect import Stores
 from runyard.stores.enlisting import Transaction
 from runyard.stores.job_tables import job
 from runyard.stores.tables import SYSTEM_USER, run
-from runyard.worklists.api import WorkLists
+lazy from runyard.worklists.api import WorkLists
 
 
 class Client:
@@ -54,6 +54,10 @@ class Client:
         # Of a handler's client: its own job, to which it may add children whoever owns that.
         self._job_id: UUID | None = None
         self._act_as(Caller(SYSTEM_USER))
+
+    @property
+    def lists(self) -> WorkLists:
+        return WorkLists(self.stores, self._caller)
 
     def acting_as(self, user: str, team: str | None = None) -> Self:
         """A client that is held to this user's permissions. A `team` owns the jobs it starts."""
@@ -112,7 +116,6 @@ class Client:
         self.machines = Machines(self.stores, self.policy)
         self.access = Access(self.stores, self.policy, self._with)
         self.jobs = Jobs(self.stores, caller)
-        self.lists = WorkLists(self.stores, caller)
         self.schedules = Schedules(self.stores, caller)
         self.events = Events(self.stores, caller, self.app, self._with)
 

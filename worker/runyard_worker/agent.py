@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from runyard.client import Client
 from runyard.fleet.membership import Registration, declare_schemas
 from runyard.flows.app import App
+from runyard.flows.context import process_client
 from runyard.flows.loading import load_app
 from runyard.monitoring.celery_app import celery_app
 from runyard.monitoring.events import Events
 from runyard.monitoring.logs import also_logging
 from runyard.monitoring.node import Node
+from runyard.settings import Settings
 from runyard.slots.attempt import Attempt
 from runyard.slots.host import Host
 from runyard.slots.lease import Lease, stores_of_a_worker
@@ -41,11 +42,11 @@ def run_agent(options: AgentOptions) -> None:
     users = checked("--signed-in", Names, options.signed_in)
     app = load_app(options.app)
     offer = _registration(options, app)
-    yard = Client()
-    stores = stores_of_a_worker(yard.settings)
+    settings = Settings.load()
+    stores = stores_of_a_worker(settings)
     stores.check()
     Attempt.host = Host(stores)
-    lease = Lease(yard.settings.lease_seconds)
+    lease = Lease(settings.lease_seconds)
     slots = offer.slots * len(offer.names)
     pool = ThreadPool(app.flows) if options.threads else ProcessPool(app.flows, options.app, slots)
 
@@ -54,12 +55,11 @@ def run_agent(options: AgentOptions) -> None:
     declare_schemas(stores, offer)
     for name in offer.names:
         for user in users:
-            yard.machines.sign_in(name, user)
-    yard.close()
+            process_client().machines.sign_in(name, user)
 
-    celery, hostname = celery_app(yard.settings), f"agent@{options.name}"
+    celery, hostname = celery_app(settings), f"agent@{options.name}"
     events = Events(celery, hostname)
-    observe = also_logging(yard.settings, "run", events.note)
+    observe = also_logging(settings, "run", events.note)
     worker = Worker(stores, lease, RunSource(stores, lease, offer), pool.execute, observe)
     worker.handle_signals()
     served = options.name if options.simulate is None else f"{options.simulate} machines"
@@ -70,7 +70,12 @@ def run_agent(options: AgentOptions) -> None:
         slots,
         ", ".join(offer.flows),
     )
-    Node(celery, hostname, events, worker, slots, offer.flows, yard.runs.cancel).run()
+    Node(celery, hostname, events, worker, slots, offer.flows, _cancel).run()
+
+
+def _cancel(run_id: str) -> None:
+    """Most agents never need the client, and are smaller without it."""
+    process_client().runs.cancel(run_id)
 
 
 def _registration(options: AgentOptions, app: App) -> Registration:

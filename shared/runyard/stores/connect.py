@@ -3,6 +3,7 @@
 import os
 import threading
 from dataclasses import dataclass
+from functools import cached_property
 
 from sqlalchemy import Connection, column, select, table
 
@@ -11,7 +12,7 @@ from runyard.settings import Settings
 from runyard.stores import tables
 from runyard.stores.patience import Patience
 from runyard.stores.postgres import Postgres
-from runyard.stores.redis import Redis
+lazy from runyard.stores.redis import Redis
 
 REVISION = "0007"
 
@@ -19,8 +20,13 @@ REVISION = "0007"
 @dataclass
 class _Opened:
     postgres: Postgres
-    redis: Redis
+    redis_url: str
     installation: str
+
+    @cached_property
+    def redis(self) -> Redis:
+        """Its driver is slow to import, and most readings do without."""
+        return Redis(self.redis_url)
 
 
 class Stores:
@@ -56,7 +62,8 @@ class Stores:
     def close(self) -> None:
         if opened := self._opened.pop(os.getpid(), None):
             opened.postgres.close()
-            opened.redis.close()
+            if "redis" in vars(opened):
+                opened.redis.close()
 
     def _open(self) -> _Opened:
         pid = os.getpid()
@@ -72,7 +79,10 @@ class Stores:
                 except Unavailable:
                     postgres.close()
                     raise
-                self._opened[pid] = _Opened(postgres, Redis(urls.redis_url), installation)
+                opened = _Opened(postgres, urls.redis_url, installation)
+                if "?" in urls.redis_url:  # Only the driver can check options, and before a commit.
+                    _ = opened.redis
+                self._opened[pid] = opened
             return self._opened[pid]
 
 
