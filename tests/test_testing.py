@@ -285,7 +285,10 @@ def test_a_parent_that_is_not_deterministic_fails_the_test(app, harness, pause):
 
 
 def test_the_plugin_imports_nothing_until_it_is_used():
-    code = "import runyard_cli.pytest_plugin, sys; print(*sys.modules)"
+    code = (
+        "import inspect, sys, runyard_cli.pytest_plugin as plugin; "
+        "inspect.getmembers(plugin); print(*sys.modules)"
+    )
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"runyard", "pydantic", "sqlalchemy"} & set(loaded)
 

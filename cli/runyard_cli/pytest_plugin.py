@@ -1,7 +1,10 @@
 """Pytest fixtures on the embedded stores.
 
 Every pytest run loads this wherever Runyard is installed, so imports wait until a fixture is used.
+Lazy imports would not: pytest looks at each name here, and at each fixture's annotations.
 """
+
+from __future__ import annotations
 
 import os
 import sys
@@ -9,16 +12,14 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from pathlib import Path
-lazy from uuid import uuid4
+from typing import TYPE_CHECKING
 
 import pytest
 
-lazy from runyard.client import Client
-lazy from runyard.processes.tree import ProcessTree, python_command
-lazy from runyard.settings import StoreUrls
-lazy from runyard.slots.vault import PREFIX, variable_for
-lazy from runyard.stores.migrate import migrate
-lazy from runyard_cli.embedded.stack import running_stack
+if TYPE_CHECKING:
+    from runyard.client import Client
+    from runyard.processes.tree import ProcessTree
+    from runyard.settings import StoreUrls
 
 _START_SECONDS = 60
 
@@ -58,6 +59,9 @@ class Services(ExitStack):
         secrets: Mapping[str, str] | None,
         ready: str,
     ) -> None:
+        from runyard.processes.tree import ProcessTree, python_command
+        from runyard.slots.vault import PREFIX, variable_for
+
         self._started += 1
         log = self._folder / f"{arguments[0]}-{self._started}.log"
         command = python_command("runyard_cli", *arguments, *(["-A", str(app)] if app else []))
@@ -84,6 +88,8 @@ def _end(service: ProcessTree, log: Path) -> None:
 @pytest.fixture(scope="session")
 def runyard_stores(tmp_path_factory: pytest.TempPathFactory) -> Iterator[StoreUrls]:
     """The URLs of a Postgres and a Redis that last for this test session."""
+    from runyard_cli.embedded.stack import running_stack
+
     with running_stack(tmp_path_factory.mktemp("runyard-stores")) as stack:
         yield stack.urls
 
@@ -95,6 +101,11 @@ def runyard_client(
     monkeypatch: pytest.MonkeyPatch,
 ) -> Iterator[Client]:
     """A client on a new namespace. During the test, a plain `Client()` finds the same one."""
+    from uuid import uuid4
+
+    from runyard.client import Client
+    from runyard.stores.migrate import migrate
+
     # Neither the stores nor the secrets of the developer's own installation may be reached.
     for name in [name for name in os.environ if name.upper().startswith("RUNYARD_SECRET")]:
         monkeypatch.delenv(name)
