@@ -14,6 +14,7 @@ import uvicorn
 from playwright.sync_api import expect, sync_playwright
 
 from runyard_web.console import create_console
+from support.stores import skip_outside_ci
 from support.waiting import PATIENCE
 
 expect.set_options(timeout=PATIENCE * 1000)
@@ -22,7 +23,8 @@ expect.set_options(timeout=PATIENCE * 1000)
 @contextmanager
 def chromium():
     program = shutil.which("chromium") or shutil.which("chromium-browser")
-    assert program, "The console's tests need chromium on PATH."
+    if not program:
+        skip_outside_ci("The console's tests need chromium on PATH.")
     as_root = hasattr(os, "geteuid") and os.geteuid() == 0
     with sync_playwright() as playwright:
         options = {"executable_path": program, "chromium_sandbox": not as_root}

@@ -21,7 +21,7 @@ from runyard_worker.sessions import Sessions
 
 _TICK_SECONDS = 1.0
 _RETRY_SECONDS = 0.25
-_PROGRESS_SECONDS = 0.5
+_PROGRESS_SECONDS = 0.4
 # Redis is told of a start from a wake-up this much later, so that the flow gets going first.
 _CONFIRM_SECONDS = 0.005
 # With outputs of up to 2 MiB, this keeps a statement well within what Postgres accepts.
@@ -100,7 +100,9 @@ class RunSource:
             return min(0.002 * (2 ** min(self._refusals, 10) - 2), _RETRY_SECONDS)
         if self._claimer.taken and self._claimer.in_step:
             return _CONFIRM_SECONDS
-        return _TICK_SECONDS if self._claimer.in_step else _RETRY_SECONDS
+        if not self._claimer.in_step:
+            return _RETRY_SECONDS
+        return _PROGRESS_SECONDS if self._tickets else _TICK_SECONDS
 
     def _release_ends(self) -> None:
         """Free sessions, but only of runs whose ends go into the same statement as any starts."""

@@ -1,7 +1,7 @@
 """How an attempt's end changes its job. Plain successes take a shortcut, in `sql/job_turn.sql`."""
 
 from collections import defaultdict
-from datetime import timedelta
+from datetime import UTC, timedelta
 from random import uniform
 from typing import Any
 from uuid import UUID
@@ -42,6 +42,10 @@ def release_jobs_of(change: JobChange, worker_id: UUID) -> None:
     end_attempts(change, [(row, ending_of(row, Result("lost"))) for row in rows])
 
 
+def longest_delay(retries_used: int) -> timedelta:
+    return timedelta(seconds=min(2**retries_used, 600))
+
+
 def ending_of(row: Any, result: Result, retries: int = 0, auto_delete: bool = False) -> Ending:
     if row.status_code == StatusCode.CANCELING:
         return StatusCode.CANCELED, {"error_code": JobError.CANCELED}
@@ -66,9 +70,9 @@ def ending_of(row: Any, result: Result, retries: int = 0, auto_delete: bool = Fa
         case "refused" if result.code != "FlowError":
             return StatusCode.FAILED, said | {"error_code": JobError.REJECTED}
         case "failed" if row.retry_count < retries:
-            delay = timedelta(seconds=min(2**row.retry_count, 600) * uniform(0.5, 1))
+            delay = longest_delay(row.retry_count) * uniform(0.5, 1)
             said["retry_count"] = row.retry_count + 1
-            retry = {"postpone_until": row.now + delay}
+            retry = {"postpone_until": row.now.astimezone(UTC) + delay}
             return _unless_pausing(row, StatusCode.WAITING, said, retry)
         case "failed" | "refused":
             return StatusCode.FAILED, said | {"error_code": JobError.HANDLER_ERROR}

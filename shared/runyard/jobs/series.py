@@ -134,6 +134,7 @@ def change_rule(connection: Connection, found: Any, times: Row, started: bool) -
             recurrence_pattern=rule["recurrence"],
             recurrence_start_time=rule["start"],
             utc_conversion_time_zone_code=_zone_code(rule["timezone"]),
+            modified_on=func.now(),
         )
     )
     if not started:

@@ -40,7 +40,8 @@ class _StartOfJson(TypeDecorator[Any]):
     cache_ok = True
 
     def process_result_value(self, value: Any, dialect: Any) -> Any:
-        return from_json(value, allow_partial="trailing-strings")
+        # A number that is cut short would be a wrong one.
+        return from_json(value.rstrip("0123456789.eE+-"), allow_partial="trailing-strings")
 
 
 _CUT = {

@@ -1,7 +1,7 @@
 """Stores and reads the files of runs and jobs."""
 
 from datetime import datetime
-from mimetypes import guess_type
+from mimetypes import guess_file_type
 from uuid import UUID, uuid5
 
 from pydantic import BaseModel
@@ -26,7 +26,7 @@ class Attachment(BaseModel, frozen=True):
 
 def save(postgres: Postgres, owner: UUID, attempt: int, name: str, content: bytes) -> None:
     """Replaces the attempt's file of this name, so it is safe to repeat."""
-    kind, encoding = guess_type(name)
+    kind, encoding = guess_file_type(name)
     postgres.call(
         "attach_file",
         id=uuid5(owner, f"{attempt} {name}"),

@@ -9,6 +9,7 @@ from typing import Any
 from runyard.flows.app import App
 from runyard.flows.flow import Flow
 from runyard.handlers.handler import Handler
+from runyard.jobs.endings import longest_delay
 from runyard.slots.vault import Vault
 from runyard.testing.stubs import stubbed_flow, stubbed_handler
 
@@ -47,8 +48,7 @@ class World:
         return self.app.handlers[name]
 
     def back_off(self, retries_used: int) -> None:
-        """By the longest delay that a retry can have."""
-        self.now += timedelta(seconds=min(2**retries_used, 600))
+        self.now += longest_delay(retries_used)
 
     def _function(self, name: str, declared: Flow | None) -> Callable[..., Any] | None:
         # A child may well pay an invoice, so none is executed unless the test says so.
