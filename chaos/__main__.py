@@ -99,7 +99,6 @@ class Trial:
                 found += self._inject(world, name, seconds, chance, doubles=every_kind)
                 if "recovers" in dict(found):
                     break
-            # A handler waits a minute on a connection that hangs. No `without` makes one hang.
             settle(world, 5 * LEASE_SECONDS + 10)
             checks = ["all_was_tried"] * (every_kind and count >= len(kinds)) + list(CHECKS)
             checker = Checker(world)

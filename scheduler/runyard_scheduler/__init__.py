@@ -1,1 +1,1 @@
-"""The scheduler: Celery beat and its timers."""
+"""The scheduler: Celery beat's timers, and the job worker."""

@@ -7,7 +7,6 @@ from sqlalchemy import (
     ColumnElement,
     FromClause,
     Update,
-    delete,
     func,
     literal_column,
     select,
@@ -21,7 +20,7 @@ from runyard.jobs.codes import StateCode, StatusCode
 from runyard.jobs.wake import wake_workers
 from runyard.stores.connect import Stores
 from runyard.stores.job_tables import job, token_outbox
-from runyard.stores.postgres import Rows
+from runyard.stores.postgres import Rows, taking_page
 from runyard.stores.tables import fleet_event, run
 from runyard_scheduler.beat import Schedule
 
@@ -68,7 +67,7 @@ class JobTimers:
             self.relay_tokens: select(token_outbox),
             self.relay_fleet_events: select(fleet_event),
             self.note_listeners: 60,
-            self.schedule_platform_jobs: 10,
+            self.schedule_platform_jobs: 60,
         }
 
     def release_postponed_jobs(self) -> None:
@@ -97,18 +96,8 @@ class JobTimers:
 
     def relay_tokens(self) -> None:
         def promote_page(change: JobChange) -> bool:
-            page = (
-                select(token_outbox.c.id)
-                .order_by("id")
-                .limit(_PAGE)
-                .with_for_update(skip_locked=True)
-            )
-            taken = delete(token_outbox).where(
-                token_outbox.c.id == func.any(func.array(page.scalar_subquery()))
-            )
-            if rows := change.connection.execute(
-                taken.returning(*token_outbox.c["owner", "token"])
-            ).all():
+            taking = taking_page(token_outbox, _PAGE).returning(*token_outbox.c["owner", "token"])
+            if rows := change.connection.execute(taking).all():
                 owners, tokens = map(list, zip(*rows, strict=True))
                 [(woken,)] = self._stores.postgres.call(
                     "promote_tokens", change.connection, owners=owners, tokens=tokens

@@ -19,17 +19,14 @@ from runyard.jobs.wake import job_channel, wake_workers
 from runyard.queues.entries import among
 from runyard.slots.attempt import CANCELED, RELEASED, Attempt
 from runyard.slots.lease import Lease
+from runyard.slots.loop import MOST_ENDS, RETRY_SECONDS, TICK_SECONDS
 from runyard.slots.threads import warn
 from runyard.stores import logs
 from runyard.stores.connect import Stores
 from runyard.stores.job_tables import handler, job
 from runyard.stores.tables import worker
 
-_TICK_SECONDS = 1.0
-_RETRY_SECONDS = 0.25
 _CONTENDED_SECONDS = 0.005
-# With outputs of up to 2 MiB, this keeps a statement well within what Postgres accepts.
-_MOST_ENDS = 256
 
 
 class JobSource:
@@ -69,7 +66,7 @@ class JobSource:
         except Unavailable as error:
             warn(error)
             # The lost reply may have been a start, so nothing is claimed before a rejoin.
-            self._generation, self.patience = None, _RETRY_SECONDS
+            self._generation, self.patience = None, RETRY_SECONDS
         return started
 
     def hear(self, message: str) -> None:
@@ -126,7 +123,7 @@ class JobSource:
         return self._start([row for row in rows if (row[0], row[1]) not in known])
 
     def _record_ends_and_claim(self) -> list[Attempt]:
-        ends, successes, others = self._ends[:_MOST_ENDS], [], []
+        ends, successes, others = self._ends[:MOST_ENDS], [], []
         for attempt in ends:
             declared, result = self._handlers[attempt.name], attempt.result
             assert result
@@ -147,7 +144,7 @@ class JobSource:
         if others:
             change_jobs(self._stores, None, lambda change: self._end_each(change, others))
         room = 0 if self._draining else self._slots - len(self._held) + len(ends)
-        self.patience = _TICK_SECONDS
+        self.patience = TICK_SECONDS
         rows = self._take_turn(successes, room) if successes or room > 0 else []
         self._forget(ends)
         return self._start(rows)
@@ -164,7 +161,7 @@ class JobSource:
             room=room,
         )
         if not joined:
-            self._generation, self.patience = None, _RETRY_SECONDS
+            self._generation, self.patience = None, RETRY_SECONDS
         elif contended:
             self.patience = _CONTENDED_SECONDS
         if woken is not None:
@@ -175,7 +172,7 @@ class JobSource:
 
     def _lower_floors(self) -> None:
         if time.monotonic() >= self._rescan_at:
-            self._rescan_at = time.monotonic() + _TICK_SECONDS
+            self._rescan_at = time.monotonic() + TICK_SECONDS
             self._heard.append(0)
         if count := len(self._heard):
             lowest = min(self._heard[:count])

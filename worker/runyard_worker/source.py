@@ -11,6 +11,7 @@ from runyard.queues.index import flow_of, kind_of, wake_channel
 from runyard.queues.queue import Queue
 from runyard.slots.attempt import RELEASED, Attempt
 from runyard.slots.lease import Lease
+from runyard.slots.loop import MOST_ENDS, RETRY_SECONDS, TICK_SECONDS
 from runyard.slots.threads import warn
 from runyard.stores import logs
 from runyard.stores.connect import Stores
@@ -19,13 +20,9 @@ from runyard_worker.health import Health
 from runyard_worker.record import Record
 from runyard_worker.sessions import Sessions
 
-_TICK_SECONDS = 1.0
-_RETRY_SECONDS = 0.25
 _PROGRESS_SECONDS = 0.4
 # Redis is told of a start from a wake-up this much later, so that the flow gets going first.
 _CONFIRM_SECONDS = 0.005
-# With outputs of up to 2 MiB, this keeps a statement well within what Postgres accepts.
-_MOST_ENDS = 256
 
 
 class RunSource:
@@ -93,20 +90,20 @@ class RunSource:
 
     def _patience(self) -> float:
         if not self._joined:
-            return _RETRY_SECONDS
+            return RETRY_SECONDS
         if self._waiting_ends:
             return 0
         if self._refusals:
-            return min(0.002 * (2 ** min(self._refusals, 10) - 2), _RETRY_SECONDS)
+            return min(0.002 * (2 ** min(self._refusals, 10) - 2), RETRY_SECONDS)
         if self._claimer.taken and self._claimer.in_step:
             return _CONFIRM_SECONDS
         if not self._claimer.in_step:
-            return _RETRY_SECONDS
-        return _PROGRESS_SECONDS if self._tickets else _TICK_SECONDS
+            return RETRY_SECONDS
+        return _PROGRESS_SECONDS if self._tickets else TICK_SECONDS
 
     def _release_ends(self) -> None:
         """Free sessions, but only of runs whose ends go into the same statement as any starts."""
-        room = _MOST_ENDS - len(self._released_ends)
+        room = MOST_ENDS - len(self._released_ends)
         ends, self._waiting_ends = self._waiting_ends[:room], self._waiting_ends[room:]
         for attempt in ends:
             self._claimer.release(attempt.machine, self._tickets[attempt])

@@ -12,7 +12,7 @@ from runyard.access.policy import Policy
 from runyard.errors import InvalidInput, InvalidState, missing
 from runyard.fleet.changes import FleetChange, changing, no_such_group
 from runyard.fleet.models import Group
-from runyard.queues.entries import QUEUED
+from runyard.queues.entries import EXTENDED, QUEUED
 from runyard.queues.queue import Queue
 from runyard.stores import access_tables
 from runyard.stores.access_tables import share
@@ -23,7 +23,7 @@ from runyard.values import Count, Names, Seconds, Several, checked, checked_name
 _MEMBERS = select(machine.c.name).where(machine.c.group_name == group.c.name).order_by("name")
 _GROUPS = select(
     *(it for it in group.c if it is not group.c.limits),
-    func.coalesce(group.c.extended, group.c.extended_detected).label("extended_active"),
+    EXTENDED.label("extended_active"),
     func.array(_MEMBERS.scalar_subquery()).label("machines"),
 ).order_by(group.c.name)
 _SETTINGS = {

@@ -8,7 +8,6 @@ from sqlalchemy import (
     Connection,
     Text,
     any_,
-    delete,
     exists,
     func,
     insert,
@@ -27,6 +26,7 @@ from runyard.jobs.requests import MAX_DEPTH
 from runyard.queues.entries import among
 from runyard.slots.threads import logger
 from runyard.stores.job_tables import handler
+from runyard.stores.postgres import taking_page
 from runyard.stores.tables import SYSTEM_USER, fleet_event, machine, run, worker
 
 RUN_FAILED, MACHINE_LOST, QUARANTINED = "RunFailed", "MachineLost", "MachineQuarantined"
@@ -57,9 +57,7 @@ def note_listeners(connection: Connection) -> None:
 def relay_page(change: JobChange) -> bool:
     """Returns whether there may be more."""
     connection = change.connection
-    page = select(fleet_event.c.id).order_by("id").limit(_PAGE).with_for_update(skip_locked=True)
-    taking = delete(fleet_event).where(fleet_event.c.id == any_(func.array(page.scalar_subquery())))
-    noted = sorted(connection.execute(taking.returning(fleet_event)))
+    noted = sorted(connection.execute(taking_page(fleet_event, _PAGE).returning(fleet_event)))
     listening = select(handler).where(handler.c.served_on > func.now() - _LISTENS_FOR)
     steps = connection.execute(listening.order_by(handler.c.name)).all()
     rows = [

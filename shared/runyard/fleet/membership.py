@@ -13,6 +13,7 @@ from runyard.fleet.happenings import MACHINE_LOST, announce_machines
 from runyard.jobs.changes import JobChange
 from runyard.jobs.endings import release_jobs_of
 from runyard.queues.entries import RUNNING
+from runyard.slots.attempt import LOST
 from runyard.slots.lease import Lease
 from runyard.stores.connect import Stores
 from runyard.stores.tables import SYSTEM_USER, flow, flow_schema, machine, run, worker
@@ -100,7 +101,7 @@ def retire(
         running = select(*run.c["id", "attempt", "target"]).where(run.c.machine.in_(names), RUNNING)
         for run_id, attempt, target in connection.execute(running).all():
             change.runs[target].append(run_id)
-            end = {"outcome": "lost", "output": None, "code": "MachineLost", "message": why}
+            end = {"outcome": "lost", "output": None, "code": LOST, "message": why}
             stores.postgres.call("end_attempt", connection, id=run_id, attempt=attempt, **end)
         jobs = JobChange(stores, connection)
         release_jobs_of(jobs, worker_id)

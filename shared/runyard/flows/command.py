@@ -11,7 +11,7 @@ import orjson
 
 from runyard.errors import InvalidInput, RunyardError
 from runyard.flows.flow import Flow
-from runyard.processes.tree import ProcessTree, describe_exit
+from runyard.processes.tree import ProcessTree, describe_exit, last_line
 from runyard.slots import masking
 from runyard.slots.attempt import Attempt, Result, failure
 from runyard.slots.vault import variable_for
@@ -74,8 +74,8 @@ class CommandFlow(Flow):
             last = (last + shown)[-_LAST_WORDS_BYTES:]
         if not (status := tree.wait()):
             return _SUCCESS
-        last_line = (last + held).decode(errors="replace").strip().rpartition("\n")[2]
-        return failure(": ".join(filter(None, (f"It {describe_exit(status)}", last_line))))
+        said = last_line(last + held)
+        return failure(": ".join(filter(None, (f"It {describe_exit(status)}", said))))
 
     def _fields(self, argument: str) -> list[str]:
         try:

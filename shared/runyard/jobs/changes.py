@@ -12,8 +12,9 @@ from runyard.jobs import series, transitions
 from runyard.jobs.codes import JobError, StateCode, StatusCode
 from runyard.jobs.requests import Row
 from runyard.jobs.transitions import Action
-from runyard.jobs.wake import CHECK_STOPS, wake_workers
+from runyard.jobs.wake import wake_workers
 from runyard.queues.entries import among
+from runyard.queues.index import CHECK_STOPS
 from runyard.stores.access_tables import system_user
 from runyard.stores.connect import Stores
 from runyard.stores.job_tables import job

@@ -23,6 +23,7 @@ from runyard.jobs.models import Job
 from runyard.query.compile import compile_filter
 from runyard.query.entity import Entity, Link, relate
 from runyard.query.scope import Statement, Viewer
+from runyard.queues.entries import EXTENDED
 from runyard.stores.access_tables import business_unit, system_user, team, team_member
 from runyard.stores.job_tables import file_attachment, handler, job
 from runyard.stores.tables import flow, group, machine, run, worker
@@ -110,14 +111,13 @@ MACHINES = Entity(
     unique_titles=True,
 )
 
-_EXTENDED = func.coalesce(group.c.extended, group.c.extended_detected)
 GROUPS = Entity(
     "flowmachinegroup",
     {
         "flowmachinegroupid": group.c.id,
         "statecode": case((group.c.maintenance, 2), else_=0),
         "statuscode": case((group.c.maintenance, 3), else_=1),
-        "preferredqueuingtype": case((_EXTENDED, 1), else_=0),
+        "preferredqueuingtype": case((EXTENDED, 1), else_=0),
         **_own(group, "name created_on owner queue_timeout quarantine_after limits"),
     },
     labels={

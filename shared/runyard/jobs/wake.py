@@ -3,8 +3,6 @@
 from runyard.queues.index import wake_channel
 from runyard.stores.connect import Stores
 
-CHECK_STOPS = "stop"
-
 
 def job_channel(stores: Stores) -> str:
     return wake_channel(stores.settings.namespace, "jobs")

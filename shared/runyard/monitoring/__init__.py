@@ -1,1 +1,1 @@
-"""The Celery side of a worker: remote control, and the events that Flower shows."""
+"""Celery's remote control and events, and the logs and metrics."""

@@ -90,3 +90,7 @@ def describe_exit(status: int) -> str:
     with suppress(ValueError):
         return f"exited with status {status} ({signal.Signals(status - 128).name})"
     return f"exited with status {status}"
+
+
+def last_line(output: bytes | bytearray) -> str:
+    return output.decode(errors="replace").strip().rpartition("\n")[2]

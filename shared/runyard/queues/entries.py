@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, Text, any_, bindparam, cast, select
+from sqlalchemy import ColumnElement, Select, Text, any_, bindparam, cast, func, select
 from sqlalchemy.types import NullType
 
 from runyard.queues.index import PAGE, Entry, kind_of
@@ -13,6 +13,7 @@ from runyard.stores.tables import group, machine, run
 QUEUED = run.c.state == "queued"
 RUNNING = run.c.state == "running"
 IN_QUEUE = QUEUED & run.c.retry_at.is_(None)
+EXTENDED = func.coalesce(group.c.extended, group.c.extended_detected)
 
 _ENTRIES = select(
     cast(run.c.id, Text),
@@ -45,7 +46,9 @@ def page_after(postgres: Postgres, target: str, place: int | None) -> list[Entry
 def fleet_since(postgres: Postgres, name: str, since: int) -> dict[str, Any] | None:
     """The request for `put_fleet.lua`, from one snapshot. None if there is no such group."""
     with postgres.transaction("REPEATABLE READ") as connection:
-        settings = connection.execute(select(group).where(group.c.name == name)).first()
+        settings = connection.execute(
+            select(group, EXTENDED.label("in_force")).where(group.c.name == name)
+        ).first()
         if settings is None:
             return None
         members = machine.c.group_name == name
@@ -56,7 +59,7 @@ def fleet_since(postgres: Postgres, name: str, since: int) -> dict[str, Any] | N
     return {
         "since": since,
         "version": settings.version,
-        "extended": settings.extended_detected if settings.extended is None else settings.extended,
+        "extended": settings.in_force,
         "limits": [
             {"name": name, "at_most": limit["at_most"], "flows": _lua_set(limit["flows"])}
             for name, limit in sorted(settings.limits.items())

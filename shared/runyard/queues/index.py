@@ -14,6 +14,8 @@ from runyard.errors import Unavailable
 from runyard.stores.connect import Stores
 
 PAGE = 1000
+# The wake-up that has a worker look for attempts to stop.
+CHECK_STOPS = "stop"
 
 # A run's id, its version, its place (False if it is not to be queued), its kind and its account.
 Entry = tuple[str, str, str | bool, str, str]
@@ -48,7 +50,7 @@ def wake_channel(namespace: str, worker: object = "") -> str:
 
 
 def ask_to_check_stops(stores: Stores, worker: object) -> None:
-    stores.redis.publish(wake_channel(stores.settings.namespace, worker), "stop")
+    stores.redis.publish(wake_channel(stores.settings.namespace, worker), CHECK_STOPS)
 
 
 class Index:

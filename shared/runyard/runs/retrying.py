@@ -23,12 +23,13 @@ from runyard.queues.entries import among
 from runyard.queues.queue import sync_queues
 from runyard.runs.models import Run, State
 from runyard.runs.submit import submit
+from runyard.slots.attempt import LOST, TIMED_OUT
 from runyard.stores.connect import Stores
 from runyard.stores.tables import SYSTEM_USER, run, run_event
 from runyard.values import to_json_object
 
 # Their work may have been done.
-UNKNOWN_OUTCOMES = ("MachineLost", "RunTimeout")
+UNKNOWN_OUTCOMES = (LOST, TIMED_OUT)
 _COPIED = ("flow", "target", "run_as", "account", "mode", "priority", "requires", "key", "batch")
 _SUCCEEDED_LATE = func.coalesce(run.c.late_result["state"].as_string() == "succeeded", False)
 

@@ -19,10 +19,10 @@ LOST = "MachineLost"
 
 
 class Result(NamedTuple):
-    """`outcome` is one of those of an `end_attempt`, and `output` is JSON."""
+    """`outcome` is one of `end_attempt`'s, or a job's waiting, missed or mismatched."""
 
     outcome: str
-    output: bytes | None = None
+    output: bytes | None = None  # JSON
     code: str | None = None
     message: str | None = None
     detail: str | None = None

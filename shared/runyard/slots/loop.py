@@ -17,6 +17,11 @@ from runyard.slots.lease import Lease
 from runyard.slots.output import current_attempt
 from runyard.slots.threads import Threads
 
+# For sources: the longest wait between turns, and the wait after an outage.
+TICK_SECONDS, RETRY_SECONDS = 1.0, 0.25
+# With outputs of up to 2 MiB, this keeps a turn's statement well within what Postgres accepts.
+MOST_ENDS = 256
+
 _GATHER_SECONDS, _MOST_GATHER_SECONDS = 0.0002, 0.002
 # A thread that waits for the interpreter wakes at each switch interval. A crowd of them would
 # leave the cores no time for anything else, so the interval grows with it.

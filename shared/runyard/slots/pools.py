@@ -13,7 +13,7 @@ from runyard.errors import RunyardError
 from runyard.flows.flow import Flow
 from runyard.flows.function import FunctionFlow
 from runyard.processes import posix
-from runyard.processes.tree import ProcessTree, describe_exit, python_command
+from runyard.processes.tree import ProcessTree, describe_exit, last_line, python_command
 from runyard.slots.attempt import Attempt, Result, failure
 
 _PIPE_BYTES = 65_536
@@ -84,8 +84,7 @@ class _Child:
     def wait_until_ready(self) -> None:
         printed = bytearray()
         if self._receive(printed.extend) is None:
-            last_line = printed.decode(errors="replace").strip().rpartition("\n")[2]
-            raise RunyardError(f"A slot process {describe_exit(self._end())}: {last_line}")
+            raise RunyardError(f"A slot process {describe_exit(self._end())}: {last_line(printed)}")
 
     def send(self, attempt: Attempt) -> bool:
         """Returns False if the child has ended."""

@@ -13,6 +13,7 @@ from threading import Event
 
 from runyard.errors import RunyardError, Unavailable
 from runyard.processes import posix
+from runyard.queues.index import CHECK_STOPS
 from runyard.slots.attempt import LOST, RELEASED, TIMED_OUT, Attempt, Result
 from runyard.slots.lease import Lease
 from runyard.slots.loop import SlotLoop, Source
@@ -112,7 +113,7 @@ class Worker:
 
     def _listen(self) -> None:
         for message in self._stores.redis.listen(self._source.channel):
-            if message == "stop":
+            if message == CHECK_STOPS:
                 self._check_stops()
             else:
                 self._source.hear(message)

@@ -13,12 +13,17 @@ from sqlalchemy import (
     ClauseElement,
     ColumnElement,
     Connection,
+    Delete,
+    Table,
     Text,
     create_engine,
+    delete,
     event,
     exc,
+    func,
     literal,
     make_url,
+    select,
     text,
 )
 
@@ -182,6 +187,12 @@ class Postgres:
 def as_json(value: Any) -> ColumnElement[Any]:
     """For a json column. The value may hold an `orjson.Fragment`."""
     return literal(orjson.dumps(value).decode(), Text).cast(JSON)
+
+
+def taking_page(table: Table, size: int) -> Delete:
+    """Deletes the oldest rows of an outbox that nobody else is taking."""
+    page = select(table.c.id).order_by("id").limit(size).with_for_update(skip_locked=True)
+    return delete(table).where(table.c.id == func.any(func.array(page.scalar_subquery())))
 
 
 def is_deadlock(error: Unavailable) -> bool:

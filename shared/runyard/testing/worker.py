@@ -88,7 +88,7 @@ def execute(flow: Flow, attempt: Attempt, host: MemoryHost, equip: Equip) -> Res
         current_attempt.set(attempt)
         attempt.finish(flow.execute(attempt))
 
-    thread = Thread(target=copy_context().run, args=(serve,), daemon=True)
+    thread = Thread(target=serve, context=copy_context(), daemon=True)
     with _as_a_worker():
         thread.start()
         try:
