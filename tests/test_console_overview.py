@@ -89,6 +89,7 @@ def test_a_brief_run_has_the_start_of_its_inputs_wherever_they_are_cut(site, yar
     assert whole == {"short": 1}
     assert [it["n"] for it in cut] == [it["n"] for it in given[:-1]]
     assert all(0 < len(it["rest"]) < len(its["rest"]) for it, its in zip(cut, given, strict=False))
+    assert {it for each in cut for it in each["rest"] if type(it) in (int, float)} == {-1.5e-9}
     assert [it.inputs for it in yard.runs.list(limit=200, brief=True)] == [whole, *cut[::-1]]
 
 

@@ -1,12 +1,15 @@
 """The state machine of a job: every pair of status and action, and random sequences of them."""
 
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+from zoneinfo import ZoneInfo
 
 import pytest
 from hypothesis import HealthCheck, Phase, given, settings
 from hypothesis import strategies as st
 
 from runyard import InvalidInput, InvalidState, NotFound
+from runyard.jobs.endings import ending_of
 from runyard.slots.attempt import Result, failure
 from support.site import ids
 
@@ -191,3 +194,10 @@ def test_random_actions_agree_with_a_model(site, steps):
         assert started + worker.turn() == model.start()
         expected = {job["id"]: job["status"] for job in model.jobs if not job.get("hidden")}
         assert {str(job.id): job.status_code for job in yard.jobs.list()} == expected
+
+
+def test_a_retry_waits_as_long_while_the_clocks_go_back():
+    now = datetime(2026, 10, 25, 1, 30, tzinfo=UTC).astimezone(ZoneInfo("Europe/Berlin"))
+    row = SimpleNamespace(status_code=20, retry_count=0, now=now)
+    _, values = ending_of(row, Result("failed", message="Not yet."), retries=1)
+    assert 0.5 <= values["postpone_until"].timestamp() - now.timestamp() <= 1

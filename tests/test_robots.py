@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from runyard import NotFound
 from runyard.slots.masking import Mask
+from runyard.stores import attachments
 from support.waiting import until
 
 ROBOTS = str(Path(__file__).with_name("support") / "robots.py")
@@ -143,3 +144,11 @@ def test_only_the_exceptions_in_retry_on_are_retried(site, yard, tmp_path):
     assert not puppet.running[puppet.turn()[0]].retryable
     puppet.source.leave()
     assert yard.runs.get(lost).error_code == "MachineLost"
+
+
+@pytest.mark.parametrize("name", ["step #1.png", "data:text/html,x.png", "ab://[x.png"])
+def test_a_files_name_is_not_read_as_a_url(site, yard, name):
+    yard.groups.create("g")
+    run = site.submit()
+    attachments.save(site.stores.postgres, run.id, 1, name, b"")
+    assert [(it.name, it.media_type) for it in yard.runs.attachments(run)] == [(name, "image/png")]

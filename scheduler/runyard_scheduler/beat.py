@@ -15,7 +15,8 @@ from runyard.stores.postgres import Postgres
 type Schedule = Mapping[Callable[[], None], float | Select[*tuple[Any, ...]]]
 
 # Beat has one entry, since each costs an idle process more than its timer does.
-_PULSE_SECONDS = 0.25
+_PULSE_SECONDS = 0.5
+_LOOK_SECONDS = 0.25
 
 
 def start_beat(app: Celery, threads: Threads, postgres: Postgres, timers: Schedule) -> None:
@@ -32,10 +33,11 @@ def start_beat(app: Celery, threads: Threads, postgres: Postgres, timers: Schedu
             if due:
                 trigger()
 
+    threads.repeat("look_for_work", _LOOK_SECONDS, look_for_work)
     # Beat follows the wall clock. Should that be set back, each thread has an interval too.
     periods = {
         threads.repeat(timer.__name__, 2 * seconds, timer): max(1, seconds // _PULSE_SECONDS)
-        for timer, seconds in {**timers, look_for_work: _PULSE_SECONDS}.items()
+        for timer, seconds in timers.items()
         if not isinstance(seconds, Select)
     }
     pulses = count(1)

@@ -1,14 +1,16 @@
 """All that one user has been given, as read at one moment."""
 
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import ColumnElement, Select, any_, func, select, union_all
+from sqlalchemy import ColumnElement, Select, any_, func, literal_column, select, union_all
 
 from runyard.access.models import ADMINS, GroupRole, Privilege, Role, Scope
 from runyard.errors import PermissionDenied
 from runyard.stores.access_tables import connection, share, system_user, team_member
+from runyard.stores.postgres import Postgres
 from runyard.stores.tables import SYSTEM_USER, group
 from runyard.values import account_of
 
@@ -74,10 +76,18 @@ def _query() -> Select[*tuple[Any, ...]]:
 
 
 _GRANTS = _query()
+_BY_NAME = _GRANTS.where(system_user.c.name == literal_column("$1"))
+_FIELDS = _GRANTS.selected_columns.keys()
 
 
 def grants_query(which: ColumnElement[bool]) -> Select[*tuple[Any, ...]]:
     return _GRANTS.where(which)
+
+
+def read_grants(postgres: Postgres, name: str) -> Grants:
+    """Each call of a restricted user starts here, and planning the query costs the most."""
+    [row] = postgres.poll(_BY_NAME, name, prepare=True)
+    return grants_of(SimpleNamespace(zip(_FIELDS, row, strict=True)))
 
 
 def grants_of(row: Any) -> Grants:

@@ -29,7 +29,7 @@ from sqlalchemy import (
     type_coerce,
 )
 
-from runyard.access.grants import SYSTEM, Grants, grants_of, grants_query
+from runyard.access.grants import SYSTEM, Grants, grants_of, grants_query, read_grants
 from runyard.access.models import Privilege, Scope
 from runyard.caller import Caller
 from runyard.errors import NotFound, PermissionDenied
@@ -71,6 +71,8 @@ class Policy:
             return SYSTEM
         if self._caller.grants:
             return self._caller.grants
+        if self._caller.transaction is None:
+            return read_grants(self._stores.postgres, self.user)
         [row] = self._rows(grants_query(system_user.c.name == self.user))
         return grants_of(row)
 

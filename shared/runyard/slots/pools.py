@@ -112,7 +112,7 @@ class _Child:
     def _answer(self, attempt: Attempt, service: str, *arguments: Any) -> None:
         try:
             answer = attempt.ask(service, *arguments)
-        except (RunyardError, OSError) as error:
+        except Exception as error:  # It is the flow's to handle, as on a thread.
             answer = error
         with suppress(OSError):  # Its end is noticed next.
             self._channel.sendall(pickle.dumps(answer))

@@ -119,7 +119,7 @@ class Postgres:
         numbered = _call(self.namespace, function, *arguments, style="${number}")
         return self.fetch(numbered, *arguments.values(), meanwhile=meanwhile, prepare=True)
 
-    def poll(self, statement: ClauseElement, *arguments: Any) -> Rows:
+    def poll(self, statement: ClauseElement, *arguments: Any, prepare: bool = False) -> Rows:
         """For a statement that is kept and made all the time. Its arguments are `$1` and on."""
         if (spelled := self._spelled.get(statement)) is None:
             compiled = statement.compile(
@@ -129,7 +129,7 @@ class Postgres:
                 **self.in_namespace,
             )
             spelled = self._spelled[statement] = str(compiled)
-        return self.fetch(spelled, *arguments)
+        return self.fetch(spelled, *arguments, prepare=prepare)
 
     def fetch(
         self, statement: str, *arguments: Any, meanwhile: Meanwhile = None, prepare: bool = False
