@@ -35,7 +35,7 @@ from benchmarks.with_jobs import (
     JobsDuringPurge,
     JobsUnderOldSnapshot,
 )
-from benchmarks.with_pgqueuer import PgQueuer, PgQueuerCoroutines
+from benchmarks.with_pgqueuer import PgQueuer, PgQueuerCoroutines, PgQueuerHalves
 from benchmarks.with_runyard import Runyard, RunyardProcesses, RunyardUnderLimit, RunyardWatched
 from runyard_cli.embedded.stack import running_stack
 
@@ -47,9 +47,9 @@ DEEP_RUNS = [Deep, BehindAttended, BehindLabel]
 PLAN = {
     "drain32": (
         partial(measures.drain, in_flight=32),
-        [*BASIC, *BESIDE_RUNS, *DEEP_JOBS, JobsUnderOldSnapshot, JobChain],
+        [*BASIC, PgQueuerHalves, *BESIDE_RUNS, *DEEP_JOBS, JobsUnderOldSnapshot, JobChain],
     ),
-    "drain200": (partial(measures.drain, in_flight=200), THREADED),
+    "drain200": (partial(measures.drain, in_flight=200), [*THREADED, PgQueuerHalves]),
     "submit": (measures.submit, [Runyard, Jobs, PgQueuer, Celery]),
     "latency": (measures.latency, [*BASIC, *DEEP_JOBS, JobsDuringPurge]),
     "depth": (with_depth.depth, [Shallow, *DEEP_RUNS]),
@@ -66,7 +66,11 @@ ALONE = {
 }
 WIDE = {"wide-runs": runs, "wide-jobs": jobs, "wide-steering": steering}
 RATIOS = [
-    *((ours, peer) for peer in (PgQueuer, PgQueuerCoroutines) for ours in (Runyard, Jobs)),
+    *(
+        (ours, peer)
+        for peer in (PgQueuer, PgQueuerHalves, PgQueuerCoroutines)
+        for ours in (Runyard, Jobs)
+    ),
     (RunyardProcesses, Celery),
     (RunyardProcesses, PgQueuer),
     *((other, Runyard) for other in BESIDE_RUNS),
@@ -153,7 +157,9 @@ def print_table(columns, rows):
 
 
 def shown(value):
-    return f"{value:.{1 + (value < 2)}f}" if value < 100 else f"{round(value, -1):,.0f}"
+    if value < 100:
+        return f"{value:.{1 + (value < 2)}f}"
+    return f"{round(value, -(value >= 1000)):,.0f}"
 
 
 if __name__ == "__main__":

@@ -27,4 +27,5 @@ class Installation(System):
             [sys.executable, "-m", "runyard_cli", *arguments],
             env=os.environ | self.yard.settings.environment(),
             text=True,
+            stderr=subprocess.STDOUT,
         )

@@ -33,10 +33,12 @@ def submit(system):
 
     system.submit_each("nothing", 50)
     count = system.drain_jobs // _BATCH
-    return {
+    figures = {
         "Single submits/s": 5000 / seconds(system.submit_each, "nothing", 5000),
         "Bulk submits/s": count * _BATCH / seconds(batches, count),
     }
+    assert system.queued() == 50 + 5000 + count * _BATCH
+    return figures
 
 
 def latency(system):

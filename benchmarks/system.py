@@ -51,6 +51,9 @@ class System(ExitStack):
         for _ in range(count):
             self.submit(task)
 
+    def queued(self):
+        raise NotImplementedError
+
     def last_end(self, jobs):
         """When the store recorded the last end, or None while any job is left."""
         raise NotImplementedError

@@ -1,5 +1,6 @@
 """An installation with `runyard web` running, and HTTP clients for its users."""
 
+import re
 import time
 from statistics import median
 
@@ -23,6 +24,8 @@ class Website(Installation):
     def console(self, user):
         browser = self._http("/", {})
         browser.post("/sign-in", data={"token": self.yard.access.create_token(user)})
+        page = fetch(browser, "/batches").text
+        browser.headers["X-CSRF-Token"] = re.search(r'data-csrf="(\w+)"', page)[1]
         return browser
 
     def _http(self, root, headers):
@@ -33,6 +36,11 @@ class Website(Installation):
 
 def fetch(http, path, **options):
     return http.get(path, **options).raise_for_status()
+
+
+def post(http, path, **options):
+    reply = http.post(path, **options)
+    assert not reply.is_error, reply.text
 
 
 def milliseconds(rounds, *calls):

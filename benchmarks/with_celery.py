@@ -48,11 +48,15 @@ class Celery(System):
     def submit_many(self, task, count):
         self.submit_each(task, count)
 
+    def queued(self):
+        return self._redis.llen("celery")
+
     def last_end(self, jobs):
         if self._redis.dbsize() < jobs or len(keys := self._redis.keys("celery-task-*")) < jobs:
             return None
-        ends = (orjson.loads(result)["date_done"] for result in self._redis.mget(keys))
-        return max(map(datetime.fromisoformat, ends)).timestamp()
+        results = [orjson.loads(it) for it in self._redis.mget(keys)]
+        assert {it["status"] for it in results} == {"SUCCESS"}
+        return max(datetime.fromisoformat(it["date_done"]) for it in results).timestamp()
 
 
 if url := os.environ.get("BENCH_REDIS_URL"):

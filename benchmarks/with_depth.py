@@ -99,6 +99,7 @@ class _Rebuilt(Deep):
         cache.config_set("slowlog-max-len", 100_000)
         cache.slowlog_reset()
         self.until(lambda: "Rebuilt the queue" in self.log()[seen:])
+        assert self.queued() == self.backlog
         return {
             "Rebuilding Redis for 1,000,000 queued, s": time.perf_counter() - began,
             "Its longest script, ms": max(it["duration"] for it in cache.slowlog_get(-1)) / 1000,

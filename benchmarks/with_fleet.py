@@ -26,6 +26,7 @@ class _Fleet(Runyard):
             yard.runs.submit_many(run | {"run_as": next(self.user_names)} for _ in range(_MACHINES))
         self.release()
         self.until(lambda: not yard.runs.queue("g", limit=1))
+        assert not self.sql("SELECT count(*) FROM bench.run WHERE state <> 'succeeded'")[0]
         return self.sql(_BUSY)[0]
 
 

@@ -25,6 +25,7 @@ class _Idle(Runyard):
             * (_cpu_seconds(scheduler) - before[1])
             / _IDLE_SECONDS,
             "An idle threaded agent, MB": sum(it.memory_info().rss for it in agent) / 1e6,
+            "Of that, its own, MB": sum(it.memory_full_info().uss for it in agent) / 1e6,
         }
         self.yard.groups.set_maintenance("g", True)
         self.submit_many("nothing", 1000)

@@ -6,6 +6,7 @@ import psycopg
 
 from benchmarks.installation import Installation
 from benchmarks.system import WORKERS
+from runyard import StatusCode
 
 _MILLION = 1_000_000
 _COPIES = """
@@ -20,7 +21,7 @@ _COPIES = """
 
 
 class Jobs(Installation):
-    """Until `release`, its workers wait for a lock on the table of workers."""
+    """Until `release`, its workers wait for a lock on their table, so their lease is long."""
 
     name, token = "Runyard jobs, threads", None
 
@@ -55,6 +56,9 @@ class Jobs(Installation):
     def submit_many(self, task, count):
         rows = [{"name": task, "dependency_token": self.token}] * count
         self._last = self.yard.jobs.enqueue_many(rows)[-1]
+
+    def queued(self):
+        return self.sql("SELECT count(*) FROM bench.asyncoperation")[0]
 
     def last_end(self, jobs):
         if not self.yard.jobs.get(self._last).completed_on:
@@ -98,6 +102,10 @@ class JobsDuringPurge(JobsBehindFinished):
         super().release()
         purge = self.yard.jobs.bulk_delete("statuscode eq 30 and name ne 'stamp'")
         self.until(lambda: self.yard.jobs.get(purge).started_on)
+        self.callback(self._require_under_way, purge)
+
+    def _require_under_way(self, purge):
+        assert self.yard.jobs.get(purge).status_code == StatusCode.IN_PROGRESS
 
 
 class JobsUnderOldSnapshot(Jobs):

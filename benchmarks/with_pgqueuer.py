@@ -15,6 +15,8 @@ from benchmarks.system import WORKERS, System
 
 class PgQueuer(System):
     name, style = "PgQueuer, plain function", "function"
+    # How many batches fill a worker. One is its fastest.
+    batches = 1
 
     def __init__(self, urls):
         super().__init__(urls)
@@ -26,8 +28,9 @@ class PgQueuer(System):
         self.callback(lambda: self._run(self._queries.uninstall()))
 
     def start_workers(self, in_flight):
+        slots = in_flight // WORKERS
         for _ in range(WORKERS):
-            arguments = (self.style, str(in_flight), str(self.folder))
+            arguments = (self.style, str(slots), str(slots // self.batches), str(self.folder))
             self.spawn(__name__, *arguments, BENCH_DATABASE_URL=self.urls.database_url)
         self.until(lambda: len(list(self.folder.glob("ready*"))) == WORKERS)
 
@@ -48,6 +51,9 @@ class PgQueuer(System):
 
         self._run(in_one_coroutine())
 
+    def queued(self):
+        return self.sql("SELECT count(*) FROM pgqueuer")[0]
+
     def last_end(self, jobs):
         if self._run(self._queries.driver.fetch("SELECT FROM pgqueuer ORDER BY id DESC LIMIT 1")):
             return None
@@ -62,7 +68,11 @@ class PgQueuerCoroutines(PgQueuer):
     name, style = "PgQueuer, coroutine", "coroutine"
 
 
-async def serve(style, in_flight, folder):
+class PgQueuerHalves(PgQueuer):
+    name, batches = "PgQueuer, plain function, half batches", 2
+
+
+async def serve(style, slots, batch, folder):
     connection = await asyncpg.connect(os.environ["BENCH_DATABASE_URL"])
     manager = QueueManager(Queries(AsyncpgDriver(connection)))
 
@@ -76,9 +86,8 @@ async def serve(style, in_flight, folder):
     (folder / f"ready{os.getpid()}").touch()
     while not (folder / "go").exists():
         await asyncio.sleep(0.005)
-    batch = 8 if in_flight <= 32 else 50
-    await manager.run(batch_size=batch, max_concurrent_tasks=in_flight // WORKERS)
+    await manager.run(batch_size=batch, max_concurrent_tasks=slots)
 
 
 if __name__ == "__main__":
-    uvloop.run(serve(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3])))
+    uvloop.run(serve(sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), Path(sys.argv[4])))

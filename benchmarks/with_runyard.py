@@ -38,6 +38,9 @@ class Runyard(Installation):
         ]
         self._last = self.yard.runs.submit_many(rows)[-1]
 
+    def queued(self):
+        return self.yard.stores.redis.client.zcard("bench:{g}:queue")
+
     def last_end(self, jobs):
         # As light a look as the peers get, since it shares their cores.
         if not self.yard.runs.get(self._last).completed_on:

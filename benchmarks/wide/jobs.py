@@ -100,7 +100,12 @@ class _Wide(Installation):
             for n in range(count)
         ]
         began = datetime.now(UTC)
-        return self.since(began, self.yard.jobs.enqueue_many(rows)[-32:], ends)
+        took = self.since(began, self.yard.jobs.enqueue_many(rows)[-32:], ends)
+        self.until(lambda: self.count(f"createdon >= '{began}' AND statuscode = {ends}") >= count)
+        return took
+
+    def count(self, which):
+        return self.sql(f"SELECT count(*) FROM bench.asyncoperation WHERE {which}")[0]
 
     def parent(self, name, count):
         return self.since(datetime.now(UTC), [self.yard.jobs.enqueue(name, {"count": count})])
@@ -113,7 +118,9 @@ class _Wide(Installation):
     def cancel(self, count):
         parent = self.yard.jobs.enqueue("stuck", {"count": count})
         self.until(lambda: self.yard.jobs.get(parent).is_waiting_for_event)
-        return seconds(lambda: self.yard.jobs.cancel(parent, children=True))
+        took = seconds(lambda: self.yard.jobs.cancel(parent, children=True))
+        assert self.count(f"parentid = '{parent.id}' AND statuscode = 32") == count
+        return took
 
     def publish(self, count):
         with Client(
@@ -121,7 +128,7 @@ class _Wide(Installation):
         ) as yard:
             for number in range(count):
                 jobs = yard.events.publish("Create", "invoice", {"number": number})
-            yard.jobs.wait(jobs[-1], 60)
+            assert yard.jobs.wait(jobs[-1], 60).status_code == StatusCode.SUCCEEDED
 
     def schedule(self, count):
         options = {"timezone": "Europe/Lisbon", "start": datetime.now(UTC) + timedelta(days=1)}
@@ -132,7 +139,9 @@ class _Wide(Installation):
 
     def purge(self, which, waiting=0):
         self.yard.jobs.enqueue_many([{"name": "unserved"}] * waiting)
-        return self.since(datetime.now(UTC), [self.yard.jobs.bulk_delete(which)])
+        took = self.since(datetime.now(UTC), [purge := self.yard.jobs.bulk_delete(which)])
+        assert self.yard.jobs.get(purge).output["deleted"] >= (waiting or 1000)
+        return took
 
     def tend(self, groups):
         names = [f"g{number}" for number in range(groups)]

@@ -42,14 +42,19 @@ class _Fleet(Installation):
         for some in batched(runs, 1000, strict=False):
             (yard or self.yard).runs.submit_many({"target": "g"} | run for run in some)
 
-    def work(self, runs):
+    def work(self, runs, error=None):
         """Seconds from the first submit until the last end, with the runs all queued first."""
         self.yard.groups.set_maintenance("g", True)
         began = time.time()
         self.submit_all(runs)
         self.yard.groups.set_maintenance("g", False)
         self.until(lambda: not self.yard.runs.queue("g", limit=1))
-        return self.sql("SELECT max(completed_on) FROM bench.run")[0].timestamp() - began
+        last, errors = self.sql(
+            "SELECT max(completed_on), array_agg(DISTINCT error_code) FROM bench.run "
+            f"WHERE enqueued_on >= to_timestamp({began})"
+        )
+        assert errors == [error], errors
+        return last.timestamp() - began
 
 
 def _mixed(count, flows):
@@ -66,8 +71,8 @@ def _mixed(count, flows):
 
 
 def _of_flows(fleet, scale):
-    def of(count, flow, **inputs):
-        return fleet.work([{"flow": flow, "inputs": inputs}] * count)
+    def of(count, flow, error=None, **inputs):
+        return fleet.work([{"flow": flow, "inputs": inputs}] * count, error)
 
     return {
         "2,000 plain runs": of(2000 * scale, "flow0"),
@@ -77,12 +82,24 @@ def _of_flows(fleet, scale):
         "100 with 100 KB of inputs and of output": of(100 * scale, "echo", rows=_100_KB),
         "500 that log 10 lines and their progress": of(500 * scale, "log", lines=10),
         "One that logs 10,000 lines": of(1, "log", lines=10_000 * scale),
-        "500 that reject their work": of(500 * scale, "reject"),
-        "200 that raise": of(200 * scale, "crash"),
+        "500 that reject their work": of(500 * scale, "reject", "NoSuchVendor"),
+        "200 that raise": of(200 * scale, "crash", "FlowError"),
         "500 async": of(500 * scale, "coroutine"),
         "100 that leave a file": of(100 * scale, "attach"),
         "100 that use `ctx.client`": of(100 * scale, "use_client"),
         "20 commands": of(20 * scale, "command"),
+    }
+
+
+def _in_processes(fleet, scale):
+    echo, log = (
+        {"flow": "echo", "inputs": {"rows": _100_KB}},
+        {"flow": "log", "inputs": {"lines": 10}},
+    )
+    return {
+        "Process pool: 1,000 plain runs": fleet.work([{"flow": "flow0"}] * 1000 * scale),
+        "Process pool: 50 with 100 KB each way": fleet.work([echo] * 50 * scale),
+        "Process pool: 200 that log": fleet.work([log] * 200 * scale),
     }
 
 
@@ -121,6 +138,7 @@ def _at_a_distance(fleet, scale):
     ]
     fleet.yard = fleet.enter_context(Client(*far, namespace="bench"))
     fleet.serve()
+    fleet.yard.runs.wait(fleet.yard.runs.submit("flow0", target="g"))
 
     def submit_each():
         for _ in range(10 * scale):
@@ -141,6 +159,9 @@ def measure(urls, scale):
         times = {}
         for part in (_of_flows, _of_a_restricted_user, _among_groups):
             times |= part(fleet, scale)
+    with _Fleet(urls, "processes") as fleet:
+        fleet.serve()
+        times |= _in_processes(fleet, scale)
     with _Fleet(urls) as fleet:
         times |= _at_a_distance(fleet, scale)
     return {name: 1000 * it for name, it in times.items()}

@@ -3,7 +3,7 @@
 import asyncio
 from functools import partial
 
-from benchmarks.website import Website, fetch, milliseconds
+from benchmarks.website import Website, fetch, milliseconds, post
 from runyard import AsyncClient
 from runyard.doctor import problems
 from runyard.export import runs_csv
@@ -28,7 +28,8 @@ _FLEET = """
     SELECT me.id, 'group', it.name, CASE WHEN it.name LIKE '%0' THEN 'co-owner' ELSE 'user' END
     FROM bench.systemuser AS me, bench.machine_group AS it WHERE me.name = 'ana';
     INSERT INTO bench.audit (actor, action, kind, subject, detail)
-    SELECT 'system', 'moved', 'run', md5(n::text), '' FROM generate_series(1, 100 * {groups}) AS n
+    SELECT CASE WHEN n <= 100 THEN 'ana' ELSE 'system' END, 'moved', 'run', md5(n::text), ''
+    FROM generate_series(1, 100 * {groups}) AS n
 """
 # Of mixed flows, modes, priorities, users and labels. Ids are made from the time, as the client's.
 _RUNS = f"""
@@ -49,6 +50,10 @@ _LOG = """
     SELECT '{id}', 1, n * 66000, convert_to(repeat(md5(n::text) || E'\\n', 2000), 'UTF8')
     FROM generate_series(0, 15 * {scale}) AS n
 """
+_COUNTS = """<fetch aggregate="true"><entity name="asyncoperation">
+    <attribute name="name" alias="name" groupby="true" />
+    <attribute name="asyncoperationid" alias="jobs" aggregate="count" />
+</entity></fetch>"""
 
 
 def measure(urls, scale):
@@ -56,7 +61,9 @@ def measure(urls, scale):
         fill(site, scale)
         site.serve()
         figures = {name: milliseconds(3, call)[0] for name, call in _readings(site, scale).items()}
-        return figures | {name: milliseconds(1, call)[0] for name, call in _changes(site).items()}
+        return figures | {
+            name: milliseconds(1, call)[0] for name, call in _changes(site, scale).items()
+        }
 
 
 def fill(site, scale):
@@ -78,6 +85,7 @@ def fill(site, scale):
     runs(1_000 * scale, "20 min", "'g0'", "'large'")
     runs(100, "10 min", "'g1'", "'bulky'", size=320 * scale)
     site.sql(_LOG.format(id=yard.runs.list(batch="old-1")[0].id, scale=scale))
+    yard.jobs.enqueue_many({"name": f"job{n % 20}", "data": {"n": n}} for n in range(5000 * scale))
     site.sql("VACUUM ANALYZE")
     for n in range(groups):
         Queue(yard.stores, f"g{n}").renew()
@@ -90,6 +98,8 @@ def _readings(site, scale):
     logged = yard.runs.list(batch="old-1")[0].id
     ids = [it.id for it in yard.runs.list(batch="large", limit=100 * scale)]
     queue = "flowmachinegroups(name='g1')/Microsoft.Dynamics.CRM.RetrieveQueue"
+
+    assert len(yard.access.audit(actor="ana")) == 100
 
     async def get_each():
         stores = site.urls.database_url, site.urls.redis_url
@@ -114,6 +124,13 @@ def _readings(site, scale):
         "Web API, a queue's page, inputs of 10 KB": partial(fetch, api, queue),
         "Web API, 500 runs, as that user": partial(fetch, hers, f"flowsessions?$top={500 * scale}"),
         "Web API, a log of 1 MB": partial(fetch, api, f"flowsessions({logged})/log/$value"),
+        "Web API, counts of 5,000 jobs in FetchXml": partial(
+            fetch, api, "asyncoperations", params={"fetchXml": _COUNTS}
+        ),
+        "`runyard job list`, among those": partial(site.command, "job", "list"),
+        "`runyard diagnose`, of those": partial(site.command, "diagnose"),
+        "Console, a page of those": page("/jobs"),
+        "Console, runs, as that user": partial(fetch, site.console("ana"), "/runs"),
         "Metrics, 100 groups": partial(fetch, api, api.base_url.join("/metrics")),
         "Console, the overview of 100 groups": page("/"),
         "Console, the list of those": page("/groups"),
@@ -124,9 +141,16 @@ def _readings(site, scale):
     }
 
 
-def _changes(site):
-    batches = site.yard.batches
+def _changes(site, scale):
+    batches, api, console = site.yard.batches, site.api("system"), site.console("system")
+    new = {"runs": [{"flow": "flow1", "target": "g1", "batch": "new"}] * 100 * scale}
+    queued = site.yard.runs.list(batch="large", limit=1)[0]
     return {
+        "Console, moving one of 1,000 to the top": partial(
+            post, console, f"/runs/{queued.id}/move"
+        ),
+        "Web API, submitting 100 runs": partial(post, api, "SubmitRuns", json=new),
+        "`runyard batch cancel`, those": partial(site.command, "batch", "cancel", "new"),
         "Client, canceling a batch of 1,000": partial(batches.cancel, "large"),
         "Client, retrying it": partial(batches.retry, "large", include_canceled=True),
     }
