@@ -78,8 +78,9 @@ def test_kinds_that_wait_for_a_busy_machine_are_not_visited_again(site):
     assert special.work_off() == ids(*blocked)
 
 
-def test_attended_kinds_are_not_visited_until_a_session_is_idle(site, yard):
+def test_attended_kinds_are_not_visited_until_another_session_is_idle(site, yard):
     machine = site.puppet("m", slots=2)
+    yard.machines.sign_in("m", "bob")
     first, second = (site.submit(mode="attended", run_as="ana") for _ in range(2))
     assert site.stores.redis.client.zcard(f"{site.settings.namespace}:{{g}}:attended") == 0
 
