@@ -27,7 +27,7 @@ class Shallow(Runyard):
         self.yard.groups.set_limit("g", "held", 0, ["nothing"])
         users = cycle([f"user{number}" for number in range(self.users)])
         for _ in range(self.backlog // _BATCH):
-            self._last = self.yard.runs.submit_many(map(self.waiting_run, islice(users, _BATCH)))
+            self._newest = self.yard.runs.submit_many(map(self.waiting_run, islice(users, _BATCH)))
         self.sql("VACUUM ANALYZE bench.run")
         self.sql("CHECKPOINT")
 
@@ -35,10 +35,10 @@ class Shallow(Runyard):
         runs = self.yard.runs
         actions = {
             "Reorder, ms": lambda run: runs.set_priority(run, "high"),
-            "Explain, ms": lambda _: runs.explain(self._last[-1]),
+            "Explain, ms": lambda _: runs.explain(self._newest[-1]),
             "Queue page, ms": lambda _: runs.queue("g"),
         }
-        some = self._last[:_CALLS]
+        some = self._newest[:_CALLS]
         return {
             name: median(1000 * measures.seconds(action, run) for run in some)
             for name, action in actions.items()
