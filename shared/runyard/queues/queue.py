@@ -7,6 +7,7 @@ the scheduler relays runs from the outbox, and members by comparing versions.
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from itertools import batched
 from typing import Any
 from uuid import uuid4
 
@@ -64,7 +65,9 @@ class Queue:
         if state["phase"] == "loading":
             cursor = int(state["cursor"]) if state["cursor"] else None
             page = entries.page_after(self._stores.postgres, self.group, cursor)
-            self._put(page)
+            # Each run may be the one at which Redis re-encodes its lane, which takes a while.
+            for half in batched(page, PAGE // 2, strict=False):
+                self._put(half)
             complete = len(page) < PAGE
             if complete:
                 self._put_fleet()
