@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from runyard.fleet.membership import Registration, declare_schemas
 from runyard.flows.app import App
@@ -53,9 +54,10 @@ def run_agent(options: AgentOptions) -> None:
     # Until the agent declares itself to Redis it is not ready, so no run fails for want of a user.
     take_names(stores, lease, offer)
     declare_schemas(stores, offer)
-    for name in offer.names:
-        for user in users:
-            process_client().machines.sign_in(name, user)
+    if users:
+        with process_client() as yard:
+            for name, user in product(offer.names, users):
+                yard.machines.sign_in(name, user)
 
     celery, hostname = celery_app(settings), f"agent@{options.name}"
     events = Events(celery, hostname)
