@@ -20,7 +20,7 @@ from runyard.jobs.codes import StateCode, StatusCode
 from runyard.jobs.wake import wake_workers
 from runyard.stores.connect import Stores
 from runyard.stores.job_tables import job, token_outbox
-from runyard.stores.postgres import Rows, taking_page
+from runyard.stores.postgres import Rows, array_text, taking_page
 from runyard.stores.tables import fleet_event, run
 from runyard_scheduler.beat import Schedule
 
@@ -90,7 +90,7 @@ class JobTimers:
                 if now - began > _NEW_WAIT_SECONDS:
                     del waits[id]
             if due:
-                for _, woken in self._make_ready(_WAKE_THESE, f"{{{','.join(due)}}}"):
+                for _, woken in self._make_ready(_WAKE_THESE, array_text(due)):
                     waits.pop(str(woken), None)
             time.sleep(_FIRST_LOOK_SECONDS)
 

@@ -9,7 +9,7 @@ from runyard.queues.entries import RUNNING
 from runyard.slots.attempt import Attempt
 from runyard.slots.lease import Lease
 from runyard.stores.connect import Stores
-from runyard.stores.postgres import Rows
+from runyard.stores.postgres import Rows, array_text
 from runyard.stores.tables import machine, run
 
 
@@ -34,7 +34,7 @@ class Record:
             outcome, output, code, message, _ = attempt.result
             if outcome == "succeeded":
                 ids.append(attempt.id)
-                numbers.append(str(attempt.number))
+                numbers.append(attempt.number)
                 outputs.append(output)
             else:
                 others.append(_about(attempt, outcome=outcome, code=code, message=message))
@@ -42,8 +42,8 @@ class Record:
             "take_turn",
             worker=self._worker,
             progress=_json([_about(it, progress=said) for it, said in reports.items()]),
-            succeeded=f"{{{','.join(ids)}}}",
-            attempts=f"{{{','.join(numbers)}}}",
+            succeeded=array_text(ids),
+            attempts=array_text(numbers),
             outputs=_json([it and orjson.Fragment(it) for it in outputs]) if any(outputs) else None,
             other_ends=_json(others),
             starts=_json(starts),

@@ -95,10 +95,10 @@ class RunSource:
             return 0
         if self._refusals:
             return min(0.002 * (2 ** min(self._refusals, 10) - 2), RETRY_SECONDS)
-        if self._claimer.taken and self._claimer.in_step:
-            return _CONFIRM_SECONDS
         if not self._claimer.in_step:
             return RETRY_SECONDS
+        if self._claimer.taken:
+            return _CONFIRM_SECONDS
         return _PROGRESS_SECONDS if self._tickets else TICK_SECONDS
 
     def _release_ends(self) -> None:

@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement, Select, Text, any_, bindparam, cast, func,
 from sqlalchemy.types import NullType
 
 from runyard.queues.index import PAGE, Entry, kind_of
-from runyard.stores.postgres import Postgres
+from runyard.stores.postgres import Postgres, array_text
 from runyard.stores.tables import group, machine, run
 
 QUEUED = run.c.state == "queued"
@@ -30,7 +30,7 @@ _ENTRIES = select(
 def among(ids: Iterable[object], column: ColumnElement[Any] = run.c.id) -> ColumnElement[bool]:
     """Matches rows by id, through one parameter however many they are."""
     # Untyped, so that Postgres reads it as an array once. Cast from text, it does so for each row.
-    listed = bindparam(None, f"{{{','.join(map(str, ids))}}}", type_=NullType())
+    listed = bindparam(None, array_text(ids), type_=NullType())
     return column == any_(listed)
 
 

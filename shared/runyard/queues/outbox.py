@@ -16,12 +16,12 @@ from runyard.stores.tables import group, outbox
 
 # The time that a writer has to tell Redis itself.
 RELAY_AFTER_SECONDS = 0.5
+RELAY_AT = func.now() + timedelta(seconds=RELAY_AFTER_SECONDS)
 DUE = select(outbox.c.id, outbox.c.target).where(outbox.c.due <= func.now())
 
 
 def noting(target: str, run_ids: list[UUID]) -> Insert:
-    due = func.now() + timedelta(seconds=RELAY_AFTER_SECONDS)
-    return insert(outbox).values(target=target, run_ids=run_ids, due=due)
+    return insert(outbox).values(target=target, run_ids=run_ids, due=RELAY_AT)
 
 
 def noting_all(change: Update) -> Insert:

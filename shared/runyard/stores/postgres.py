@@ -1,6 +1,6 @@
 """Postgres: the pool, and the edge at which driver errors become Runyard's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
@@ -182,6 +182,11 @@ class Postgres:
                 f"Cannot use Postgres at {self.address}: {cause}. "
                 "Check RUNYARD_DATABASE_URL, or start `runyard up`."
             ) from error
+
+
+def array_text(items: Iterable[object]) -> str:
+    """For ids and numbers, which need no quoting."""
+    return f"{{{','.join(map(str, items))}}}"
 
 
 def as_json(value: Any) -> ColumnElement[Any]:
