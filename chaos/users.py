@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 from chaos.ledger import note
 from chaos.work import GROUP
 from runyard import Client, InvalidState, NotFound, Unavailable
-from runyard.runs import submit
+from runyard.runs.placing import Placing
 
 SIGNED_IN = "ana"
 # On these, a producer sends itself the other between its write to Postgres and that to Redis.
@@ -24,17 +24,17 @@ _OWN_JOBS = "not (startswith(handler, 'runyard.'))"
 class Producer:
     def __init__(self, yard, chance):
         self._yard, self._chance, self._armed = yard, chance, None
-        tell_redis = submit._enqueue
+        tell_redis = Placing.put
 
-        def after_the_commit(stores, requests, *rest):
+        def between_writes(placing, requests, *rest):
             # A large batch, which is sure to hold runs of every sort.
             if self._armed and len(requests) == _LARGE:
                 armed, self._armed = self._armed, None
                 note("halting", ids=[it["id"] for it in requests])
                 os.kill(os.getpid(), armed)
-            tell_redis(stores, requests, *rest)
+            tell_redis(placing, requests, *rest)
 
-        submit._enqueue = after_the_commit
+        Placing.put = between_writes
         for signum in BETWEEN_WRITES:
             signal.signal(signum, lambda it, _: setattr(self, "_armed", BETWEEN_WRITES[it]))
 

@@ -2,6 +2,7 @@
 
 import socket
 import time
+from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -24,9 +25,12 @@ from runyard.slots.threads import warn
 from runyard.stores import logs
 from runyard.stores.connect import Stores
 from runyard.stores.job_tables import handler, job
+from runyard.stores.postgres import array_text
 from runyard.stores.tables import worker
 
 _CONTENDED_SECONDS = 0.005
+# Of more enqueues than this between two turns, the first have committed or are found at a tick.
+_MOST_COMMITTING = 256
 
 
 class JobSource:
@@ -52,6 +56,7 @@ class JobSource:
         self._held: set[Attempt] = set()
         self._ends: list[Attempt] = []
         self._heard: list[int] = []
+        self._committing: deque[str] = deque(maxlen=_MOST_COMMITTING)
         self._rescan_at = 0.0
         self._generation: int | None = None
         self._draining = False
@@ -70,7 +75,9 @@ class JobSource:
         return started
 
     def hear(self, message: str) -> None:
-        self._heard.append(int(message) if message.isdecimal() else 0)
+        sequence, *call = message.split(" ")
+        self._committing += call
+        self._heard.append(int(sequence) if sequence.isdecimal() else 0)
 
     def settled(self) -> bool:
         return self._generation is not None and not self._held
@@ -145,12 +152,12 @@ class JobSource:
             change_jobs(self._stores, None, lambda change: self._end_each(change, others))
         room = 0 if self._draining else self._slots - len(self._held) + len(ends)
         self.patience = TICK_SECONDS
+        self._lower_floors()
         rows = self._take_turn(successes, room) if successes or room > 0 else []
         self._forget(ends)
         return self._start(rows)
 
     def _take_turn(self, successes: list[dict[str, Any]], room: int) -> Any:
-        self._lower_floors()
         *rows, (_, contended, _, woken, _, joined) = self._stores.postgres.call(
             "take_job_turn",
             worker=str(self._lease.worker_id),
@@ -159,6 +166,7 @@ class JobSource:
             handlers=orjson.dumps(list(self._wanted.values())).decode(),
             capped=self._capped,
             room=room,
+            calls=array_text(self._committing.popleft() for _ in range(len(self._committing))),
         )
         if not joined:
             self._generation, self.patience = None, RETRY_SECONDS

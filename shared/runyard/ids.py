@@ -2,7 +2,10 @@
 
 import os
 import time
+from collections.abc import Iterable
 from typing import Any
+
+_STAMP_LENGTH = 18
 
 
 def new_ids(count: int) -> list[str]:
@@ -18,3 +21,12 @@ def new_ids(count: int) -> list[str]:
 def give_ids(rows: list[dict[str, Any]]) -> None:
     for row, new_id in zip(rows, new_ids(len(rows)), strict=True):
         row["id"] = new_id
+
+
+def call_of(new_id: str) -> int:
+    """A number for the call that made an id. It is the same for all that were made together."""
+    return int(new_id[:_STAMP_LENGTH].replace("-", ""), 16) >> 1
+
+
+def calls_of(ids: Iterable[str]) -> list[int]:
+    return [call_of(start) for start in {it[:_STAMP_LENGTH] for it in ids}]

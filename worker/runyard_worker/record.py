@@ -5,6 +5,7 @@ from typing import Any
 import orjson
 from sqlalchemy import Text, cast, select
 
+from runyard.ids import calls_of
 from runyard.queues.entries import RUNNING
 from runyard.slots.attempt import Attempt
 from runyard.slots.lease import Lease
@@ -47,6 +48,7 @@ class Record:
             outputs=_json([it and orjson.Fragment(it) for it in outputs]) if any(outputs) else None,
             other_ends=_json(others),
             starts=_json(starts),
+            calls=array_text(calls_of(it for start in starts for it in start["tickets"])),
         )
         for attempt, said in reports.items():
             attempt.saved_progress = said

@@ -5,7 +5,6 @@ first in full, and the others are copied from that, into drafts made while Postg
 """
 
 from copy import copy
-from operator import itemgetter
 from uuid import UUID
 
 import orjson
@@ -13,8 +12,10 @@ from pydantic import TypeAdapter
 from sqlalchemy import Connection
 
 from runyard.garbage import uncollected
+from runyard.ids import call_of
 from runyard.jobs.models import Job
 from runyard.jobs.requests import Row
+from runyard.stores.line import Committing
 from runyard.stores.postgres import Postgres
 
 # Jobs are alike if their rows differ only in these.
@@ -25,7 +26,12 @@ _uuid_of = TypeAdapter(UUID).validator.validate_python
 
 
 def insert_jobs(
-    postgres: Postgres, within: Connection | None, owner: str, rows: list[Row], fresh: bool = False
+    postgres: Postgres,
+    within: Connection | None,
+    owner: str,
+    rows: list[Row],
+    fresh: bool = False,
+    committing: Committing = None,
 ) -> tuple[list[Job], int | None]:
     """The rows must have their ids. Also returns the lowest sequence that is ready."""
     firsts: dict[bytes, int] = {}
@@ -39,12 +45,13 @@ def insert_jobs(
         if len(firsts) < len(rows) and not drafts:
             drafts.extend((copy(_BLANK), _own_fields(row)) for row in rows)
 
-    arguments = {"owner": owner, "jobs": encoded, "count": len(rows), "promote": not within}
+    call = None if within else call_of(rows[0]["id"])
+    arguments = {"owner": owner, "jobs": encoded, "count": len(rows), "call": call}
     function = "enqueue_jobs_fresh" if fresh else "enqueue_jobs"
-    [(text,)] = postgres.call(function, within, draft, **arguments)
+    [(woken, text)] = postgres.call(function, within, draft, committing, **arguments)
     draft()
     with uncollected():
-        jobs, woken = itemgetter("jobs", "woken")(orjson.loads(text))
+        jobs = orjson.loads(text)
         for index, stored in enumerate(jobs):
             if isinstance(stored, int):
                 row, (job, own) = rows[index], drafts[index]

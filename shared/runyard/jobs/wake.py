@@ -9,6 +9,9 @@ def job_channel(stores: Stores) -> str:
 
 
 def wake_workers(stores: Stores, message: int | str | None) -> None:
-    """A number is the lowest sequence that has become ready. None is nothing to tell."""
+    """A number is the lowest sequence that has become ready. None is nothing to tell.
+
+    A second number, after a space, is the call whose commit the workers have yet to await.
+    """
     if message is not None:
         stores.redis.attempt(stores.redis.publish, job_channel(stores), str(message))

@@ -6,6 +6,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Select, Text, any_, bindparam, cast, func, select
 from sqlalchemy.types import NullType
 
+from runyard.ids import calls_of
 from runyard.queues.index import PAGE, Entry, kind_of
 from runyard.stores.postgres import Postgres, array_text
 from runyard.stores.tables import group, machine, run
@@ -36,6 +37,10 @@ def among(ids: Iterable[object], column: ColumnElement[Any] = run.c.id) -> Colum
 
 def entries_of(postgres: Postgres, ids: Iterable[object]) -> list[Entry]:
     return _read(postgres, _ENTRIES.where(among(ids)))
+
+
+def await_commits(postgres: Postgres, ids: Iterable[str]) -> None:
+    postgres.call("await_commits", calls=array_text(calls_of(ids)))
 
 
 def page_after(postgres: Postgres, target: str, place: int | None) -> list[Entry]:

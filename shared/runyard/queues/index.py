@@ -1,7 +1,7 @@
 """One group's keys in Redis: a thin wrapper over the scripts in `lua/`."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from functools import lru_cache, partial
 from itertools import islice
 from pathlib import Path
@@ -91,12 +91,11 @@ class Index:
                 ticket: orjson.loads(verdict)["version"] for ticket, verdict in islice(found, PAGE)
             }
 
-    def undelivered(self, outbox_ids: Sequence[int]) -> set[int]:
+    def undelivered(self, marks: Mapping[int, str]) -> set[int]:
+        """Of these outbox rows, each with its mark, those that no writer has delivered."""
         with self._stores.redis.translating():
-            times = self._stores.redis.client.zmscore(
-                f"{self.prefix}delivered", [str(outbox_id) for outbox_id in outbox_ids]
-            )
-        return {outbox_id for outbox_id, at in zip(outbox_ids, times, strict=True) if at is None}
+            times = self._stores.redis.client.zmscore(f"{self.prefix}delivered", [*marks.values()])
+        return {outbox_id for outbox_id, at in zip(marks, times, strict=True) if at is None}
 
     def queued_ids(self, after: int | None, through: int | None) -> list[str]:
         """The first page of the runs that Redis has in a range of places."""

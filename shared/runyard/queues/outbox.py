@@ -17,6 +17,8 @@ from runyard.stores.tables import group, outbox
 # The time that a writer has to tell Redis itself.
 RELAY_AFTER_SECONDS = 0.5
 RELAY_AT = func.now() + timedelta(seconds=RELAY_AFTER_SECONDS)
+# What `submit_runs` calls a row. An id alone may be used again after a commit that was lost.
+_MARK = func.concat(outbox.c.id, outbox.c.run_ids[1]).label("mark")
 DUE = select(outbox.c.id, outbox.c.target).where(outbox.c.due <= func.now())
 
 
@@ -35,22 +37,22 @@ def relay(stores: Stores) -> bool:
     """Deliver and delete a page of due rows. Returns whether more may be due."""
     postgres = stores.postgres
     exists = select(group).where(group.c.name == outbox.c.target).exists().label("exists")
-    rows = postgres.rows(DUE.add_columns(exists).order_by(outbox.c.id).limit(10 * PAGE))
+    rows = postgres.rows(DUE.add_columns(exists, _MARK).order_by(outbox.c.id).limit(10 * PAGE))
     for (target, has_group), notes in groupby(sorted(rows, key=_target), _target):
-        ids = [note.id for note in notes]
+        marks = {note.id: note.mark for note in notes}
         # A stale queue is about to be rebuilt from Postgres, which has these changes.
         with suppress(Stale):
             if has_group:
-                _deliver(stores, Queue(stores, target), ids)
-        postgres.execute(delete(outbox).where(among(ids, outbox.c.id)))
+                _deliver(stores, Queue(stores, target), marks)
+        postgres.execute(delete(outbox).where(among(marks, outbox.c.id)))
     return len(rows) == 10 * PAGE
 
 
-def _target(note: tuple[int, str, bool]) -> tuple[str, bool]:
+def _target(note: tuple[int, str, bool, str]) -> tuple[str, bool]:
     return note[1], note[2]
 
 
-def _deliver(stores: Stores, queue: Queue, outbox_ids: list[int]) -> None:
-    if undelivered := queue.index.undelivered(outbox_ids):
+def _deliver(stores: Stores, queue: Queue, marks: dict[int, str]) -> None:
+    if undelivered := queue.index.undelivered(marks):
         runs = select(func.unnest(outbox.c.run_ids)).where(among(undelivered, outbox.c.id))
         queue.sync_runs({run_id for (run_id,) in stores.postgres.rows(runs)})

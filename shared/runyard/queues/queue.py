@@ -1,6 +1,6 @@
 """Keeps one group's queue in Redis equal to Postgres.
 
-Postgres is always written first. Every method here can be repeated, by any process at any time,
+Postgres always decides first. Every method here can be repeated, by any process at any time,
 because Redis ignores what is older than what it has. A caller that is cut short loses nothing:
 the scheduler relays runs from the outbox, and members by comparing versions.
 """
@@ -22,14 +22,20 @@ class Queue:
         self.index = Index(stores, group)
         self._stores = stores
 
-    def put(self, ordered: Sequence[Entry], outbox: str | bool = False) -> None:
-        """Apply entries, which must be in queue order."""
-        self.follow_up(self._put(ordered, outbox))
+    def put(self, ordered: Sequence[Entry], outbox: str | bool = False) -> Reply:
+        """Apply entries, which must be in queue order. The reply is for `follow_up`."""
+        ahead = False
+        for start in range(0, len(ordered) or 1, PAGE):
+            page, last = ordered[start : start + PAGE], start + PAGE >= len(ordered)
+            columns = [*zip(*page, strict=True)] or [()]
+            reply = self.index.run("put_runs", runs=columns, outbox=outbox, last=last)
+            ahead = ahead or reply["ahead"]
+        return reply | {"ahead": ahead}
 
     def sync_runs(self, ids: Collection[object]) -> None:
-        self.put(entries.entries_of(self._stores.postgres, ids))
+        self.follow_up(self.put(entries.entries_of(self._stores.postgres, ids)))
 
-    def verify(self, ids: Collection[object]) -> None:
+    def verify(self, ids: Collection[str]) -> None:
         """Sync runs that Redis holds, and start a rebuild if it knows more than Postgres does."""
         self.follow_up(self._verify(ids))
 
@@ -67,7 +73,7 @@ class Queue:
             page = entries.page_after(self._stores.postgres, self.group, cursor)
             # Each run may be the one at which Redis re-encodes its lane, which takes a while.
             for half in batched(page, PAGE // 2, strict=False):
-                self._put(half)
+                self.put(half)
             complete = len(page) < PAGE
             if complete:
                 self._put_fleet()
@@ -77,9 +83,13 @@ class Queue:
             )
         return bool(state["phase"] == "live")
 
+    def discard(self) -> None:
+        """Have the queue rebuilt. It assigns nothing until then."""
+        self._rebuild(discard=True)
+
     def renew(self) -> None:
         """Build the queue afresh, over whatever Redis has."""
-        self._rebuild(discard=True)
+        self.discard()
         while not self.rebuild_step():
             pass
 
@@ -91,27 +101,19 @@ class Queue:
     def _rebuild(self, **request: Any) -> Reply:
         return self.index.run("rebuild", token=uuid4().hex, **request)
 
-    def _put(self, ordered: Sequence[Entry], outbox: str | bool = False) -> Reply:
-        ahead = False
-        for start in range(0, len(ordered) or 1, PAGE):
-            page, last = ordered[start : start + PAGE], start + PAGE >= len(ordered)
-            columns = [*zip(*page, strict=True)] or [()]
-            reply = self.index.run("put_runs", runs=columns, outbox=outbox, last=last)
-            ahead = ahead or reply["ahead"]
-        return reply | {"ahead": ahead}
-
-    def _verify(self, ids: Collection[object]) -> Reply:
+    def _verify(self, ids: Collection[str]) -> Reply:
+        entries.await_commits(self._stores.postgres, ids)
         found = entries.entries_of(self._stores.postgres, ids)
-        reply = self._put(found)
+        reply = self.put(found)
         ahead = reply["ahead"] and found == entries.entries_of(self._stores.postgres, ids)
         if ahead or len(found) < len(ids):  # Postgres was restored, or failed over to a replica.
-            self._rebuild(discard=True)
+            self.discard()
         return reply
 
     def _put_fleet(self) -> Reply | None:
         fleet = entries.fleet_since(self._stores.postgres, self.group, self.index.fleet_version())
         if fleet and fleet["since"] > fleet["version"]:
-            self._rebuild(discard=True)
+            self.discard()
         return self.index.run("put_fleet", **fleet) if fleet else None
 
     def _judge(self) -> list[str] | None:

@@ -16,7 +16,7 @@ Request = dict[str, Any]
 DEFAULTS: Request = {"mode": "unattended", "priority": "normal"}
 
 
-@with_config(ConfigDict(extra="forbid", use_enum_values=True))
+@with_config(ConfigDict(extra="forbid"))
 class _Arguments(TypedDict):
     flow: Name
     target: Name

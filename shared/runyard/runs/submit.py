@@ -1,8 +1,6 @@
-"""Submits runs: one statement in Postgres, and then their places in Redis."""
+"""Submits runs: one statement in Postgres, and their places in Redis."""
 
-from collections import defaultdict
 from datetime import datetime
-from operator import itemgetter
 from typing import Any
 
 import orjson
@@ -11,22 +9,21 @@ from sqlalchemy import Connection, exists, select
 
 from runyard.access.policy import Policy
 from runyard.caller import Caller
-from runyard.errors import InvalidInput, RunyardError
+from runyard.errors import InvalidInput, RunyardError, Unavailable
 from runyard.fleet.changes import no_such_group
 from runyard.flows.catalog import Flows
-from runyard.ids import give_ids
-from runyard.queues.index import Entry, kind_of
+from runyard.ids import call_of, give_ids
+from runyard.queues.index import kind_of
 from runyard.queues.outbox import RELAY_AFTER_SECONDS
-from runyard.queues.queue import Queue
 from runyard.runs.models import Run
+from runyard.runs.placing import Placing
 from runyard.runs.requests import DEFAULTS, Request
 from runyard.stores import tables
 from runyard.stores.connect import Stores
 from runyard.stores.enlisting import Transaction, enlisted, insisting, keyless
-from runyard.stores.postgres import Refused
+from runyard.stores.postgres import Refused, Rows
 
 _runs_of = TypeAdapter(list[Run]).validator.validate_python
-_place = itemgetter(0)
 _DRAFT = DEFAULTS | {"owner": "", "enqueued_on": datetime.min}
 
 
@@ -48,38 +45,47 @@ def submit(
     checks, encoded = _checks(requests), orjson.dumps(requests)
     runs: list[Run] = []
     kinds: list[str] = []
+    placing = Placing(stores)
 
     def draft() -> None:
         if not runs:
             runs.extend(_runs_of([_DRAFT | row for row in orjson.loads(encoded)]))
             kinds.extend(kind_of(run.mode, run.flow, run.requires) for run in runs)
 
-    def insert(within: Connection | None, fresh: bool) -> Any:
-        [(reply,)] = stores.postgres.call(
-            "submit_runs_fresh" if fresh else "submit_runs",
-            within,
-            draft,
-            owner=owner,
-            runs=encoded.decode(),
-            count=len(requests),
-            checks=checks,
-            relay_after=0.0 if within else RELAY_AFTER_SECONDS,
-        )
-        return orjson.loads(reply)
+    def place(rows: Rows) -> None:
+        placing.put(requests, kinds, orjson.loads(rows[0][0]))
+
+    def insert(within: Connection | None, fresh: bool) -> Rows:
+        try:
+            return stores.postgres.call(
+                "submit_runs_fresh" if fresh else "submit_runs",
+                within,
+                draft,
+                place,
+                owner=owner,
+                runs=encoded.decode(),
+                count=len(requests),
+                checks=checks,
+                call=None if within else call_of(requests[0]["id"]),
+                relay_after=0.0 if within else RELAY_AFTER_SECONDS,
+            )
+        except Unavailable:
+            placing.retract()
+            raise
 
     try:
         if transaction is None:
-            reply = insisting(lambda fresh: insert(None, fresh), requests)
-            _enqueue(stores, requests, kinds, reply)
+            [(reply,)] = insisting(lambda fresh: insert(None, fresh), requests)
+            placing.follow_up()
         else:
             with enlisted(stores.postgres, transaction) as connection:
-                reply = insert(connection, keyless(requests))
+                [(reply,)] = insert(connection, keyless(requests))
     except Refused as refused:
         code, index = refused.args[0], int(refused.args[1])
         error = _worded(stores, caller, code, requests[index])
         raise type(error)(f"runs[{index}]: {error}" if bulk else str(error)) from None
     draft()
-    return _completed(runs, owner, reply)
+    return _completed(runs, owner, orjson.loads(reply))
 
 
 def _checks(requests: list[Request]) -> str:
@@ -112,15 +118,6 @@ def require_flow(stores: Stores, caller: Caller, flow: str, target: str) -> None
         select(tables.machine).filter_by(group_name=target).where(~known).limit(1)
     ):
         raise Flows(stores, caller).unknown(flow)
-
-
-def _enqueue(stores: Stores, requests: list[Request], kinds: list[str], reply: Any) -> None:
-    by_target: dict[str, list[Entry]] = defaultdict(list)
-    new = filter(_place, zip(reply["places"], requests, kinds, strict=True))
-    for place, it, kind in sorted(new, key=_place):
-        by_target[it["target"]].append((it["id"], "1", str(place), kind, it["account"]))
-    for target, entries in by_target.items():
-        stores.redis.attempt(Queue(stores, target).put, entries, reply["outbox"][target])
 
 
 def _completed(drafts: list[Run], owner: str, reply: Any) -> list[Run]:

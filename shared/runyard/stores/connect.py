@@ -14,7 +14,7 @@ from runyard.stores.patience import Patience
 from runyard.stores.postgres import Postgres
 lazy from runyard.stores.redis import Redis
 
-REVISION = "0007"
+REVISION = "0008"
 
 
 @dataclass

@@ -12,6 +12,8 @@ from runyard.processes import posix
 
 # Work for this process to do while Postgres does its own.
 Meanwhile = Callable[[], object] | None
+# Is given a statement's rows while Postgres is still committing it, which may yet fail.
+Committing = Callable[[list[Any]], object] | None
 
 
 def has_hung_up(connection: psycopg.Connection[Any]) -> bool:
@@ -26,20 +28,48 @@ class Line:
         self._adapting = Transformer(self.connection)
 
     def fetch(
-        self, statement: str, arguments: Sequence[Any], meanwhile: Meanwhile, prepare: bool
+        self,
+        statement: str,
+        arguments: Sequence[Any],
+        prepare: bool,
+        meanwhile: Meanwhile,
+        committing: Committing,
     ) -> list[Any]:
         wire, adapting = self.connection.pgconn, self._adapting
         values = adapting.dump_sequence(arguments, [PyFormat.AUTO] * len(arguments))
-        if name := prepare and self._prepared(statement, adapting.types):
+        name = prepare and self._prepared(statement, adapting.types)
+        if committing:
+            wire.enter_pipeline_mode()
+        if name:
             wire.send_query_prepared(name, values, adapting.formats)
         else:
             wire.send_query_params(statement.encode(), values, adapting.types, adapting.formats)
+        if committing:
+            # Postgres answers at the flush, and commits at the sync without waiting for us.
+            wire.send_flush_request()
+            wire.pipeline_sync()
         if meanwhile:
             meanwhile()
-        adapting.set_pgresult(result := self._result())
-        rows = adapting.load_rows(0, result.ntuples, tuple)
-        adapting.set_pgresult(None)
+        try:
+            rows = self._rows()
+        except psycopg.Error as error:
+            if committing and error.sqlstate:
+                self._leave_pipeline()
+            raise
+        if committing:
+            committing(rows)
+            self._leave_pipeline()
         return rows
+
+    def _rows(self) -> list[Any]:
+        self._adapting.set_pgresult(result := self._result())
+        rows = self._adapting.load_rows(0, result.ntuples, tuple)
+        self._adapting.set_pgresult(None)
+        return rows
+
+    def _leave_pipeline(self) -> None:
+        self._result()
+        self.connection.pgconn.exit_pipeline_mode()
 
     def _prepared(self, statement: str, types: tuple[int, ...] | None) -> bytes | None:
         """None behind a pooler, which gives each statement to any of the server's processes."""

@@ -29,7 +29,7 @@ from sqlalchemy import (
 
 from runyard.errors import Unavailable
 from runyard.settings import address_of
-from runyard.stores.line import Line, Meanwhile, has_hung_up
+from runyard.stores.line import Committing, Line, Meanwhile, has_hung_up
 from runyard.stores.patience import ImpatientConnection, Patience
 
 _CONNECT_DEFAULTS = {"connect_timeout": "5", "application_name": "runyard"}
@@ -109,6 +109,7 @@ class Postgres:
         function: str,
         within: Connection | None = None,
         meanwhile: Meanwhile = None,
+        committing: Committing = None,
         /,
         **arguments: Any,
     ) -> Rows:
@@ -117,7 +118,9 @@ class Postgres:
             named = _call(self.namespace, function, *arguments, style=":{name}")
             return within.execute(text(named), arguments).all()
         numbered = _call(self.namespace, function, *arguments, style="${number}")
-        return self.fetch(numbered, *arguments.values(), meanwhile=meanwhile, prepare=True)
+        return self.fetch(
+            numbered, *arguments.values(), prepare=True, meanwhile=meanwhile, committing=committing
+        )
 
     def poll(self, statement: ClauseElement, *arguments: Any, prepare: bool = False) -> Rows:
         """For a statement that is kept and made all the time. Its arguments are `$1` and on."""
@@ -132,13 +135,18 @@ class Postgres:
         return self.fetch(spelled, *arguments, prepare=prepare)
 
     def fetch(
-        self, statement: str, *arguments: Any, meanwhile: Meanwhile = None, prepare: bool = False
+        self,
+        statement: str,
+        *arguments: Any,
+        prepare: bool = False,
+        meanwhile: Meanwhile = None,
+        committing: Committing = None,
     ) -> Rows:
         """A statement that is prepared keeps its plan, however its tables grow."""
         with self.translating():
             line = self._spare_line() or Line(self.engine.raw_connection())
             try:
-                return line.fetch(statement, arguments, meanwhile, prepare)
+                return line.fetch(statement, arguments, prepare, meanwhile, committing)
             except BaseException as error:
                 if not _sqlstate(error).startswith("RY"):
                     line.pooled.invalidate()

@@ -83,17 +83,18 @@ class Redis:
         # The latest call's connection is kept for the next, since the pool costs more than a call.
         self._spare: list[Any] = []
 
-    def attempt(self, action: Callable[..., object], *arguments: Any) -> None:
+    def attempt[T](self, action: Callable[..., T], *arguments: Any) -> T | None:
         """Do something that a scheduler makes up for if it fails.
 
         A silent Redis is then left alone for a while, so that it does not slow every call.
         """
         if time.monotonic() >= self._resting_until:
             try:
-                action(*arguments)
+                return action(*arguments)
             except Unavailable as error:
                 if isinstance(error.__cause__, redis.TimeoutError | MasterNotFoundError):
                     self._resting_until = time.monotonic() + _REST_SECONDS
+        return None
 
     def run(self, script: Path, key: str, *arguments: str | bytes) -> Any:
         source, digest = _load(script)

@@ -2,7 +2,7 @@
 --
 -- Request: runs    five lists: ids, versions, places (false for a run that is not to be queued),
 --                  kinds and accounts
---          outbox  the outbox row that the runs belong to, if any; `last` if they complete it
+--          outbox  the mark of the runs' outbox row, if any; `last` if they complete it
 -- Reply:   ahead (whether Redis has seen a later version of one)
 --include group
 --include lanes

@@ -88,10 +88,11 @@ END $$;
 --
 -- The successes come as three lists in step, which are quicker to read than JSON objects.
 -- A ticket is "<run id>:<version>". A run starts only if it is unchanged since it got that ticket,
--- and the machine is unchanged since the agent judged that the run fits there.
+-- and the machine is unchanged since the agent judged that the run fits there. `_calls` are the
+-- calls that made those runs.
 CREATE OR REPLACE FUNCTION take_turn(
     _worker uuid, _progress json, _succeeded uuid[], _attempts int[], _outputs json,
-    _other_ends json, _starts json)
+    _other_ends json, _starts json, _calls bigint[])
 RETURNS TABLE (
     ticket text, attempt int, run_as text, timeout float8, retryable boolean, inputs text)
 LANGUAGE plpgsql
@@ -105,12 +106,14 @@ DECLARE
     their_flows jsonb[];
     their_group text;
     their_limits jsonb;
+    waited text;
     held_back text[] := '{}';
 BEGIN
     -- Machines are locked before runs, here as everywhere. The lock holds off a sign-out,
     -- maintenance or the loss of the machine until these starts are there for it to see.
-    SELECT array_agg(s.machine), array_agg(m.flows), min(m.group_name)
-    INTO unchanged, their_flows, their_group
+    SELECT array_agg(s.machine), array_agg(m.flows), min(m.group_name),
+        (SELECT limits FROM machine_group WHERE name = min(m.group_name))
+    INTO unchanged, their_flows, their_group, their_limits
     FROM (
         SELECT * FROM json_to_recordset(_starts) AS s(machine text, version bigint) ORDER BY machine
     ) AS s, LATERAL (SELECT * FROM machine WHERE name = s.machine OFFSET 0 FOR SHARE) AS m
@@ -146,7 +149,7 @@ BEGIN
     END IF;
 
     IF unchanged IS NOT NULL THEN
-        SELECT limits INTO their_limits FROM machine_group WHERE name = their_group;
+        waited := await_commits(_calls);
         IF their_limits <> '{}' THEN
             held_back := past_limits(their_group, their_limits, _starts);
         END IF;

@@ -1,14 +1,17 @@
 -- Inserts jobs in the order given. All or nothing.
 --
--- Returns JSON: {woken, jobs}. `jobs` has each row, or the one that was there already under its id
--- (the call is being repeated) or its key. A key with other data is raised as RY003, with the job's
--- index as the message. For a new job that is `like` another, `jobs` may have only its sequence.
--- Without `_promote`, tokens are left to a scheduler: their locks must not be held for as long as
--- a caller's transaction may last.
+-- `woken` is the lowest sequence that is ready. `jobs` is JSON, with each row or the one that was
+-- there already under its id (the call is being repeated) or its key. For a new job that is `like`
+-- another, it may have only the sequence. A key with other data is raised as RY003, with the job's
+-- index as the message.
+--
+-- `_call` is for awaiting.sql, and null within a longer transaction. Tokens are then left to a
+-- scheduler: their locks must not be held for as long as that may last.
 --
 -- `migrate` also makes enqueue_jobs_fresh of this, for rows that cannot be there already.
-CREATE OR REPLACE FUNCTION enqueue_jobs(_owner text, _jobs json, _count int, _promote boolean)
-RETURNS text LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION enqueue_jobs(
+    _owner text, _jobs json, _count int, _call bigint, OUT woken bigint, OUT jobs text)
+LANGUAGE plpgsql
 SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan
 AS $$
@@ -19,8 +22,8 @@ DECLARE
     inserted int;
     owners uuid[];
     tokens text[];
-    woken bigint;
     conflict bigint;
+    locked text;
 BEGIN
     SELECT * INTO STRICT who FROM systemuser WHERE name = _owner;
 
@@ -95,7 +98,7 @@ BEGIN
         SELECT array_agg(owner), array_agg(token) INTO owners, tokens
         FROM (SELECT DISTINCT * FROM unnest(owners, tokens) AS t(owner, token)) AS once;
         -- Postgres has room for only some thousands of locks.
-        IF _promote AND cardinality(tokens) <= 500 THEN
+        IF _call IS NOT NULL AND cardinality(tokens) <= 500 THEN
             woken := least(woken, promote_tokens(owners, tokens));
         ELSE
             INSERT INTO token_outbox (owner, token) SELECT * FROM unnest(owners, tokens);
@@ -103,7 +106,9 @@ BEGIN
     END IF;
     -- A job that had one of the keys has been deleted meanwhile. The next pass adds what is missing.
     IF inserted < _count AND json_array_length(rows) IS DISTINCT FROM _count THEN
-        RETURN enqueue_jobs(_owner, _jobs, _count, _promote);
+        SELECT * INTO woken, jobs FROM enqueue_jobs(_owner, _jobs, _count, _call);
+        RETURN;
     END IF;
-    RETURN json_build_object('woken', woken, 'jobs', rows);
+    locked := pg_advisory_xact_lock(_call);
+    jobs := rows;
 END $$;

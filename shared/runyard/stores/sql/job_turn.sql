@@ -2,11 +2,13 @@
 --
 -- `_handlers` is [{name, type, cap, floor}]. Nothing below a handler's floor is looked at, so the
 -- dead index entries that an old snapshot keeps are passed once a tick, not once a turn.
+-- `_calls` are the enqueues that the worker has heard of since its last turn.
 -- A last row with no id says what else happened: `sequence` is the lowest that was made ready,
 -- `attempt` counts jobs that were ready but locked by someone else, and `recurs` is false if the
 -- worker has to rejoin. See attempts.sql on BETWEEN.
 CREATE OR REPLACE FUNCTION take_job_turn(
-    _worker uuid, _generation int, _successes json, _handlers json, _capped boolean, _room int)
+    _worker uuid, _generation int, _successes json, _handlers json, _capped boolean, _room int,
+    _calls bigint[])
 RETURNS TABLE (
     id text, attempt int, handler text, sequence bigint, data text, recurs boolean)
 LANGUAGE plpgsql
@@ -28,6 +30,7 @@ DECLARE
     counts bigint[];
     wanted bigint;
     claimed bigint := 0;
+    waited text;
 BEGIN
     -- The lock holds off the worker's retirement, or its rejoining, until these starts are there.
     SELECT generation = _generation AND lease_until > clock_timestamp() INTO may_claim
@@ -54,6 +57,7 @@ BEGIN
     END IF;
 
     IF may_claim AND _room > 0 AND NOT EXISTS (SELECT FROM job_hold) THEN
+        waited := await_commits(_calls);
         IF _capped THEN
             FOR capped IN
                 SELECT * FROM json_to_recordset(_handlers) AS h(name text, cap int, floor bigint)

@@ -1,13 +1,15 @@
 -- Inserts runs in the order given, with one outbox row for each target. All or nothing.
 --
--- Returns JSON: {enqueued_on, places, outbox: {target: outbox id}, stored: {index: run}}.
+-- Returns JSON: {enqueued_on, places, outbox: {target: its row's mark}, stored: {index: run}}.
 -- `places` has null for each run that was there already, under its id (the call is being repeated)
 -- or its key; `stored` has those runs. A refusal is raised as RY001 (no such target), RY002 (no
 -- such flow) or RY003 (a key with other inputs), with the run's index as the message.
 --
+-- `_call` is for awaiting.sql, and null within a longer transaction.
+--
 -- `migrate` also makes submit_runs_fresh of this, for rows that cannot be there already.
 CREATE OR REPLACE FUNCTION submit_runs(
-    _owner text, _runs json, _count int, _checks jsonb, _relay_after float8)
+    _owner text, _runs json, _count int, _checks jsonb, _call bigint, _relay_after float8)
 RETURNS text LANGUAGE plpgsql
 SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
 SET enable_hashagg = off SET plan_cache_mode = force_generic_plan
@@ -18,10 +20,11 @@ DECLARE
     enqueued timestamptz := clock_timestamp();
     ids uuid[];
     places bigint[];
-    outbox_ids json;
+    marks json;
     stored json;
     conflict bigint;
     found_again bigint;
+    locked text;
 BEGIN
     FOR n IN 0 .. jsonb_array_length(_checks) - 1 LOOP
         wanted := _checks -> n;
@@ -53,10 +56,10 @@ BEGIN
         INSERT INTO outbox (due, target, run_ids)
         SELECT enqueued + make_interval(secs => _relay_after), target, array_agg(id)
         FROM inserted GROUP BY target
-        RETURNING id, target
+        RETURNING target, concat(id, run_ids[1]) AS mark
     )
-    SELECT array_agg(id), array_agg(place), (SELECT json_object_agg(target, id::text) FROM noted)
-    INTO ids, places, outbox_ids FROM inserted;
+    SELECT array_agg(id), array_agg(place), (SELECT json_object_agg(target, mark) FROM noted)
+    INTO ids, places, marks FROM inserted;
 
     IF cardinality(ids) IS DISTINCT FROM _count THEN
         SELECT array_agg(place ORDER BY ordinality) INTO places
@@ -81,10 +84,11 @@ BEGIN
         -- A run that had one of the keys has been deleted meanwhile. The next pass adds what is
         -- missing, and leaves what this one has added to the relay.
         IF found_again + coalesce(cardinality(ids), 0) < _count THEN
-            RETURN submit_runs(_owner, _runs, _count, _checks, _relay_after);
+            RETURN submit_runs(_owner, _runs, _count, _checks, _call, _relay_after);
         END IF;
     END IF;
 
+    locked := pg_advisory_xact_lock(_call);
     RETURN json_build_object(
-        'enqueued_on', enqueued, 'places', places, 'outbox', outbox_ids, 'stored', stored);
+        'enqueued_on', enqueued, 'places', places, 'outbox', marks, 'stored', stored);
 END $$;

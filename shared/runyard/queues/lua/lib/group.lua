@@ -15,7 +15,7 @@
 --   unservable             the same, of those that are parked, or of which no member is capable
 --   parked, parked:<need>  sets: the keys that kinds are parked under; those kinds
 --   graves                 list: tickets that left lately, whose versions are kept for a while
---   delivered              sorted set: outbox id by the time it was delivered
+--   delivered              sorted set: an outbox row's mark by the time it was delivered
 --   doomed                 hash: ticket -> a verdict that Postgres has yet to confirm
 --   profiles, loads        hashes: machine -> what Postgres says of it; what it holds
 --   flow:<f>, label:<l>    sets of the machines that have it

@@ -1,0 +1,44 @@
+"""Gives new runs their places in Redis while Postgres commits them, so that the two waits are one.
+
+Redis may then name a run that Postgres does not show yet: see awaiting.sql.
+"""
+
+from collections import defaultdict
+from operator import itemgetter
+from typing import Any
+
+from runyard.queues.index import Entry, Reply
+from runyard.queues.queue import Queue
+from runyard.runs.requests import Request
+from runyard.stores.connect import Stores
+
+_place = itemgetter(0)
+
+
+class Placing:
+    def __init__(self, stores: Stores) -> None:
+        self._stores = stores
+        # Those that may have the runs, with what each replied.
+        self._queues: dict[Queue, Reply | None] = {}
+
+    def put(self, requests: list[Request], kinds: list[str], inserted: Any) -> None:
+        by_target: dict[str, list[Entry]] = defaultdict(list)
+        new = filter(_place, zip(inserted["places"], requests, kinds, strict=True))
+        for place, it, kind in sorted(new, key=_place):
+            by_target[it["target"]].append((it["id"], "1", str(place), kind, it["account"]))
+        for target, entries in by_target.items():
+            queue = Queue(self._stores, target)
+            self._queues[queue] = None
+            self._queues[queue] = self._stores.redis.attempt(
+                queue.put, entries, inserted["outbox"][target]
+            )
+
+    def follow_up(self) -> None:
+        for queue, reply in self._queues.items():
+            if reply:
+                self._stores.redis.attempt(queue.follow_up, reply)
+
+    def retract(self) -> None:
+        """After a commit that may have failed. Postgres may give those places to other runs."""
+        while self._queues:
+            self._stores.redis.attempt(self._queues.popitem()[0].discard)

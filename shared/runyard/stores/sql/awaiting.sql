@@ -1,0 +1,16 @@
+-- Returns once these calls of `submit_runs` or `enqueue_jobs` have committed, or failed to.
+--
+-- Redis hears of new work during its commit, so whoever learns of it there calls this before
+-- looking for the rows. Each call takes its lock last, so that only its commit is left to wait for.
+-- This holds one lock at a time, since Postgres has room for only some thousands.
+CREATE OR REPLACE FUNCTION await_commits(_calls bigint[])
+RETURNS void LANGUAGE plpgsql
+AS $$
+DECLARE
+    each_call bigint;
+    waited text;
+BEGIN
+    FOREACH each_call IN ARRAY _calls LOOP
+        waited := concat(pg_advisory_lock_shared(each_call), pg_advisory_unlock_shared(each_call));
+    END LOOP;
+END $$;
