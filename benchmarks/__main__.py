@@ -21,10 +21,9 @@ from benchmarks import (
     with_fleet,
     with_forecasts,
     with_idle,
-    with_lists,
     with_web,
 )
-from benchmarks.wide import jobs, runs, steering
+from benchmarks.wide import jobs, lists, runs, steering
 from benchmarks.with_celery import Celery
 from benchmarks.with_depth import BehindAttended, BehindLabel, Deep, Shallow
 from benchmarks.with_jobs import (
@@ -59,12 +58,11 @@ ALONE = {
     "rebuild": with_depth,
     "fleet": with_fleet,
     "idle": with_idle,
-    "lists": with_lists,
     "web": with_web,
     "console": with_console,
     "forecasts": with_forecasts,
 }
-WIDE = {"wide-runs": runs, "wide-jobs": jobs, "wide-steering": steering}
+WIDE = {"wide-runs": runs, "wide-jobs": jobs, "wide-steering": steering, "wide-lists": lists}
 RATIOS = [
     *(
         (ours, peer)

@@ -48,7 +48,7 @@ def latency(system):
     system.submit_many("stamp", 100)
     system.until(lambda: len(system.stamps()) == 100)
     sent = []
-    for _ in range(300):
+    for _ in range(600):
         time.sleep(0.02)
         sent.append(time.time())
         system.submit("stamp")

@@ -73,14 +73,24 @@ class RunyardWatched(Runyard):
         self.start("flower", f"--port={port}", RUNYARD_FLOWER_PASSWORD="bench")
         self.until(lambda: "Flower is at" in self.log())
         self.release()
-        page = f"http://admin:bench@127.0.0.1:{port}/api/tasks"
+        self._flower = f"http://admin:bench@127.0.0.1:{port}"
 
         def has_seen_every_agent():
             self.submit_many("nothing", 50)
-            tasks = httpx2.get(page, trust_env=False).json()
+            tasks = self._ask_flower("api/tasks").json()
             return {task["worker"] for task in tasks.values()} >= {"agent@m0", "agent@m1"}
 
         self.until(has_seen_every_agent)
         self.until(lambda: not self.yard.runs.queue("g", limit=1))
         self.yard.groups.set_maintenance("g", True)
         self.sql("DELETE FROM bench.run")
+
+    def last_end(self, jobs):
+        if end := super().last_end(jobs):
+            began = self.stamps()[0]
+            newest = self._ask_flower("api/tasks?sort_by=-started&limit=1").json().popitem()[1]
+            assert newest["started"] > (began + end) / 2, "Flower has stopped watching"
+        return end
+
+    def _ask_flower(self, path):
+        return httpx2.get(f"{self._flower}/{path}", trust_env=False, timeout=60)

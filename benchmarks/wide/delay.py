@@ -3,10 +3,27 @@
 import asyncio
 import sys
 from functools import partial
+from urllib.parse import urlsplit
 
 import uvloop
 
+from runyard import Client
+from runyard_cli.embedded.stack import free_port
+
 SECONDS = 0.005
+
+
+def move_away(installation):
+    """Put the delay between the stores and the client, and the services that start from now."""
+    urls = [installation.urls.database_url, installation.urls.redis_url]
+    ports = {urlsplit(url).port: free_port() for url in urls}
+    installation.spawn(__name__, *(f"{own}:{port}" for port, own in ports.items()))
+    installation.until(lambda: "Delaying" in installation.log())
+    far = [
+        url.replace(f":{port}/", f":{own}/")
+        for url, (port, own) in zip(urls, ports.items(), strict=True)
+    ]
+    installation.yard = installation.enter_context(Client(*far, namespace="bench"))
 
 
 async def _pass_on(reader, writer, seconds):

@@ -36,6 +36,18 @@ def crash(ctx):
     raise LookupError("The button has moved.")
 
 
+@app.flow(retries=1)
+def flaky(ctx):
+    if ctx.attempt == 1:
+        raise ConnectionError("The server is busy.")
+
+
+@app.flow(timeout=0.1)
+def slow(ctx):
+    ctx.wait_for_cancel(60)
+    raise TimeoutError
+
+
 @app.flow
 async def coroutine(ctx):
     pass

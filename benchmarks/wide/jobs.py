@@ -2,13 +2,17 @@
 
 import time
 from datetime import UTC, datetime, timedelta
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
 
 import psutil
 
 from benchmarks.installation import Installation
 from benchmarks.measures import seconds
 from benchmarks.system import WORKERS
+from benchmarks.wide import delay
 from runyard import App, Client, StatusCode
+from runyard.runs.callbacks import submit_with_callback
 
 app = App()
 
@@ -26,6 +30,12 @@ def capped(ctx):
 @app.job
 def failing(ctx):
     raise ConnectionError(ctx.id)
+
+
+@app.job(retries=1)
+def flaky(ctx):
+    if ctx.attempt == 1:
+        raise ConnectionError(ctx.id)
 
 
 @app.job
@@ -68,14 +78,17 @@ for name, mode in {"check": "sync", "notify": "async", "index": "async"}.items()
 
 
 class _Wide(Installation):
-    def figures(self, scale):
-        options = ["--app=benchmarks.wide.jobs", "--concurrency=16", "--pool=threads"]
+    def serve(self, pool="threads"):
+        options = ["--app=benchmarks.wide.jobs", "--concurrency=16", f"--pool={pool}"]
         for _ in range(WORKERS):
             self.start("scheduler", *options)
         self.start("agent", "--app=benchmarks.flows", "--group=g", "--slots=32", "--pool=threads")
         self.until(lambda: self.log().count("running") == WORKERS and "Serving" in self.log())
         self.yard.groups.create("empty")
         self.parent("one_by_one", 1)
+
+    def on_threads(self, scale):
+        self.serve()
         return {
             "200 jobs with one token": self.drain(200 * scale, tokens=1),
             "1,000 jobs, two to a token": self.drain(1000 * scale, tokens=500 * scale),
@@ -83,16 +96,37 @@ class _Wide(Installation):
             "30 jobs that log, report and checkpoint 5 times": self.drain(30 * scale, "diligent"),
             "300 jobs under a cap of 4": self.drain(300 * scale, "capped"),
             "200 jobs that fail": self.drain(200 * scale, "failing", ends=StatusCode.FAILED),
+            "200 that succeed when retried, up to 1 s later": self.drain(200 * scale, "flaky"),
             "A parent of 30 runs, submitted one by one": self.parent("one_by_one", 30 * scale),
             "A parent of 500 runs, submitted at once": self.parent("all_at_once", 500 * scale),
             "A parent that waits for 3 jobs of 20 ms in turn": self.parent("in_turn", 3 * scale),
             "Canceling a parent of 200 runs and 200 jobs": self.cancel(200 * scale),
             "30 events with three steps": seconds(self.publish, 30 * scale),
             "Setting and listing 10 schedules": seconds(self.schedule, 10 * scale),
+            "20 schedules of runs that are due at once": self.fire(20 * scale),
+            "20 runs with a callback": self.call_back(20 * scale),
             "A bulk delete of those 2,000 jobs": self.purge("statecode eq 3"),
             "A bulk delete of 300 waiting jobs": self.purge("statecode eq 0", 300 * scale),
             "The schedulers' CPU in 2 s, while 100 groups have a queue": self.tend(100 * scale),
         }
+
+    def in_processes(self, scale):
+        self.serve("processes")
+        return {
+            "Process pool: 1,000 jobs": self.drain(1000 * scale),
+            "Process pool: 30 that log, report and checkpoint": self.drain(30 * scale, "diligent"),
+        }
+
+    def at_a_distance(self, scale):
+        delay.move_away(self)
+        self.serve()
+        times = {
+            "10 single enqueues": seconds(list, map(self.yard.jobs.enqueue, ["echo"] * 10 * scale)),
+            "500 jobs": self.drain(500 * scale),
+            "20 jobs with one token": self.drain(20 * scale, tokens=1),
+            "a parent of 10 runs, one by one": self.parent("one_by_one", 10 * scale),
+        }
+        return {f"5 ms from the stores: {name}": it for name, it in times.items()}
 
     def drain(self, count, name="echo", tokens=0, data=None, ends=StatusCode.SUCCEEDED):
         rows = [
@@ -137,6 +171,31 @@ class _Wide(Installation):
             self.yard.schedules.set(f"s{number}", rule, job="echo", **options)
         self.yard.schedules.list()
 
+    def fire(self, count):
+        due = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=2 + count // 50)
+        run = {"flow": "nothing", "target": "g", "start": due}
+        for number in range(count):
+            self.yard.schedules.set(f"due{number}", "FREQ=DAILY", **run)
+        assert datetime.now(UTC) < due
+        return self.last_of(count, "operationtype = 10", due)
+
+    def call_back(self, count):
+        receiver = self.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), _Receiver))
+        Thread(target=receiver.serve_forever).start()
+        self.callback(receiver.shutdown)
+        self.yard.access.allow_callback_host("127.0.0.1")
+        began, url = datetime.now(UTC), f"http://127.0.0.1:{receiver.server_port}"
+        for _ in range(count):
+            submit_with_callback(self.yard, url, {"flow": "nothing", "target": "g"})
+        return self.last_of(count, "name = 'Callback'", began)
+
+    def last_of(self, count, which, began):
+        """Seconds until that many such jobs have succeeded."""
+        which += f" AND statuscode = 30 AND completedon > '{began}'"
+        self.until(lambda: self.count(which) == count)
+        [last] = self.sql(f"SELECT max(completedon) FROM bench.asyncoperation WHERE {which}")
+        return (last - began).total_seconds()
+
     def purge(self, which, waiting=0):
         self.yard.jobs.enqueue_many([{"name": "unserved"}] * waiting)
         took = self.since(datetime.now(UTC), [purge := self.yard.jobs.bulk_delete(which)])
@@ -156,10 +215,20 @@ class _Wide(Installation):
         return sum(sum(it.cpu_times()[:2]) for it in schedulers) - before
 
 
+class _Receiver(BaseHTTPRequestHandler):
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response_only(204)
+        self.end_headers()
+
+
 def _large_data():
     return {"rows": [{"number": n, "text": f"Invoice {n:070}"} for n in range(1000)]}
 
 
 def measure(urls, scale):
-    with _Wide(urls) as system:
-        return {name: 1000 * it for name, it in system.figures(scale).items()}
+    times = {}
+    for part in (_Wide.on_threads, _Wide.in_processes, _Wide.at_a_distance):
+        with _Wide(urls) as system:
+            times |= part(system, scale)
+    return {name: 1000 * it for name, it in times.items()}

@@ -3,14 +3,11 @@
 import time
 from itertools import batched
 from random import Random
-from urllib.parse import urlsplit
 
 from benchmarks.installation import Installation
 from benchmarks.measures import seconds
 from benchmarks.system import WORKERS
 from benchmarks.wide import delay
-from runyard import Client
-from runyard_cli.embedded.stack import free_port
 
 _LABELS = ["sap", "excel", "citrix", "scanner"]
 _SIGNED_IN = ["ana", "bob", "eva"]
@@ -84,6 +81,8 @@ def _of_flows(fleet, scale):
         "One that logs 10,000 lines": of(1, "log", lines=10_000 * scale),
         "500 that reject their work": of(500 * scale, "reject", "NoSuchVendor"),
         "200 that raise": of(200 * scale, "crash", "FlowError"),
+        "200 that succeed when retried, up to 1 s later": of(200 * scale, "flaky"),
+        "32 that time out after 0.1 s": of(32 * scale, "slow", "RunTimeout"),
         "500 async": of(500 * scale, "coroutine"),
         "100 that leave a file": of(100 * scale, "attach"),
         "100 that use `ctx.client`": of(100 * scale, "use_client"),
@@ -127,16 +126,14 @@ def _among_groups(fleet, scale):
     }
 
 
+def _reprioritizing(fleet, count):
+    runs = fleet.yard.runs
+    held = runs.submit_many([{"flow": "flow0", "target": "g", "requires": "missing"}] * count)
+    return seconds(list, (runs.set_priority(run, "high") for run in held))
+
+
 def _at_a_distance(fleet, scale):
-    urls = [fleet.urls.database_url, fleet.urls.redis_url]
-    ports = {urlsplit(url).port: free_port() for url in urls}
-    fleet.spawn(delay.__name__, *(f"{own}:{port}" for port, own in ports.items()))
-    fleet.until(lambda: "Delaying" in fleet.log())
-    far = [
-        url.replace(f":{port}/", f":{own}/")
-        for url, (port, own) in zip(urls, ports.items(), strict=True)
-    ]
-    fleet.yard = fleet.enter_context(Client(*far, namespace="bench"))
+    delay.move_away(fleet)
     fleet.serve()
     fleet.yard.runs.wait(fleet.yard.runs.submit("flow0", target="g"))
 
@@ -150,6 +147,8 @@ def _at_a_distance(fleet, scale):
         "5 ms from the stores: 200 that log": fleet.work(
             [{"flow": "log", "inputs": {"lines": 10}}] * 200 * scale
         ),
+        "5 ms from the stores: a page of 100 of those": seconds(fleet.yard.runs.list),
+        "5 ms from the stores: 10 changes of priority": _reprioritizing(fleet, 10 * scale),
     }
 
 

@@ -4,10 +4,10 @@ from collections import defaultdict
 
 from sqlalchemy import select
 
-from runyard.fleet.quarantine import Verdict, report_health
 from runyard.slots.attempt import SIGNED_OUT, TIMED_OUT, Attempt
 from runyard.stores.connect import Stores
 from runyard.stores.tables import machine
+lazy from runyard.fleet.quarantine import Verdict, report_health
 
 _FAULTS = ("FlowError", TIMED_OUT)
 
@@ -26,9 +26,8 @@ class Health:
         for attempt in ended:
             assert attempt.result
             outcome, _, code, message, _ = attempt.result
-            if (
-                code in _FAULTS and outcome != "refused"
-            ):  # Inputs that do not fit say nothing of it.
+            # Inputs that do not fit say nothing of the machine.
+            if code in _FAULTS and outcome != "refused":
                 self._unreported[attempt.machine].append(Verdict(attempt.name, message or code))
                 self._ailing[attempt.machine] = {None}
             elif news := self._ailing.get(attempt.machine):

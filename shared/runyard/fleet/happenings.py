@@ -1,22 +1,19 @@
-"""The fleet's own events. Each is noted with its commit, and a scheduler makes jobs of it."""
+"""Makes jobs of the fleet's own events, for the steps that listen to them."""
 
 from datetime import timedelta
 from typing import Any
 
 from sqlalchemy import (
-    ColumnElement,
     Connection,
-    Text,
     any_,
     exists,
     func,
-    insert,
-    literal,
     select,
     update,
 )
 
 from runyard.caller import Caller
+from runyard.fleet.announcing import RUN_FAILED
 from runyard.ids import give_ids
 from runyard.jobs.changes import JobChange
 from runyard.jobs.events import step_row
@@ -27,9 +24,8 @@ from runyard.queues.entries import among
 from runyard.slots.threads import logger
 from runyard.stores.job_tables import handler
 from runyard.stores.postgres import taking_page
-from runyard.stores.tables import SYSTEM_USER, fleet_event, machine, run, worker
+from runyard.stores.tables import SYSTEM_USER, fleet_event, run, worker
 
-RUN_FAILED, MACHINE_LOST, QUARANTINED = "RunFailed", "MachineLost", "MachineQuarantined"
 _PAGE = 500
 # A step goes on listening while its schedulers restart, but not once it has left the code.
 _LISTENS_FOR = timedelta(days=1)
@@ -37,14 +33,6 @@ _OF_A_RUN = (
     *("id", "flow", "target", "machine", "run_as", "batch", "key", "owner", "attempt"),
     *("error_code", "error_message"),
 )
-
-
-def announce_machines(
-    connection: Connection, message: str, which: ColumnElement[bool], reason: str
-) -> None:
-    about = ("name", machine.c.name, "group", machine.c.group_name, "reason", literal(reason, Text))
-    events = select(literal(message), machine.c.id, func.json_build_object(*about)).where(which)
-    connection.execute(insert(fleet_event).from_select(["message", "regarding", "payload"], events))
 
 
 def note_listeners(connection: Connection) -> None:

@@ -8,15 +8,15 @@ from sqlalchemy import ColumnElement, delete, func, select
 from sqlalchemy.dialects.postgresql import insert
 
 from runyard.errors import InvalidState
+from runyard.fleet.announcing import MACHINE_LOST, announce_machines
 from runyard.fleet.changes import changing
-from runyard.fleet.happenings import MACHINE_LOST, announce_machines
-from runyard.jobs.changes import JobChange
-from runyard.jobs.endings import release_jobs_of
 from runyard.queues.entries import RUNNING
 from runyard.slots.attempt import LOST
 from runyard.slots.lease import Lease
 from runyard.stores.connect import Stores
 from runyard.stores.tables import SYSTEM_USER, flow, flow_schema, machine, run, worker
+lazy from runyard.jobs.changes import JobChange
+lazy from runyard.jobs.endings import release_jobs_of
 
 
 @dataclass(frozen=True)

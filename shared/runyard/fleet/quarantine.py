@@ -8,8 +8,8 @@ from sqlalchemy import ARRAY, ColumnElement, Text, all_, bindparam, exists, func
 
 from runyard.access.policy import Policy
 from runyard.caller import Caller
+from runyard.fleet.announcing import QUARANTINED, announce_machines
 from runyard.fleet.changes import changing
-from runyard.fleet.happenings import QUARANTINED, announce_machines
 from runyard.fleet.machines import READY, WITH_GROUP_AND_AGENT
 from runyard.fleet.models import QUARANTINED_AFTER
 from runyard.stores.connect import Stores

@@ -3,34 +3,33 @@
 from contextlib import suppress
 from datetime import timedelta
 from itertools import groupby
+from typing import Any
 from uuid import UUID
 
-from sqlalchemy import Insert, Update, delete, func, insert, select
+from sqlalchemy import CTE, ColumnElement, Insert, delete, func, insert, select
 
 from runyard.queues.entries import among
 from runyard.queues.index import PAGE, Stale
 from runyard.queues.queue import Queue
-from runyard.queues.verdicts import announcing
 from runyard.stores.connect import Stores
 from runyard.stores.tables import group, outbox
 
 # The time that a writer has to tell Redis itself.
 RELAY_AFTER_SECONDS = 0.5
-RELAY_AT = func.now() + timedelta(seconds=RELAY_AFTER_SECONDS)
+_RELAY_AT = func.now() + timedelta(seconds=RELAY_AFTER_SECONDS)
 # What `submit_runs` calls a row. An id alone may be used again after a commit that was lost.
 _MARK = func.concat(outbox.c.id, outbox.c.run_ids[1]).label("mark")
 DUE = select(outbox.c.id, outbox.c.target).where(outbox.c.due <= func.now())
 
 
 def noting(target: str, run_ids: list[UUID]) -> Insert:
-    return insert(outbox).values(target=target, run_ids=run_ids, due=RELAY_AT)
+    return insert(outbox).values(target=target, run_ids=run_ids, due=_RELAY_AT)
 
 
-def noting_all(change: Update) -> Insert:
-    """One statement that changes runs and notes them. It returns a row for each target."""
-    changed = announcing(change)
-    notes = select(changed.c.target, func.array_agg(changed.c.id)).group_by(changed.c.target)
-    return insert(outbox).from_select(["target", "run_ids"], notes).returning(outbox.c.id)
+def noting_all(changed: CTE, due: ColumnElement[Any] = _RELAY_AT) -> Insert:
+    """A row for each target among the runs that a statement changes."""
+    notes = select(changed.c.target, func.array_agg(changed.c.id), due).group_by(changed.c.target)
+    return insert(outbox).from_select(["target", "run_ids", "due"], notes).returning(outbox.c.id)
 
 
 def relay(stores: Stores) -> bool:

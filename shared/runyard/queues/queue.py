@@ -102,10 +102,12 @@ class Queue:
         return self.index.run("rebuild", token=uuid4().hex, **request)
 
     def _verify(self, ids: Collection[str]) -> Reply:
-        entries.await_commits(self._stores.postgres, ids)
-        found = entries.entries_of(self._stores.postgres, ids)
+        postgres = self._stores.postgres
+        if len(found := entries.entries_of(postgres, ids)) < len(ids):
+            entries.await_commits(postgres, ids)
+            found = entries.entries_of(postgres, ids)
         reply = self.put(found)
-        ahead = reply["ahead"] and found == entries.entries_of(self._stores.postgres, ids)
+        ahead = reply["ahead"] and found == entries.entries_of(postgres, ids)
         if ahead or len(found) < len(ids):  # Postgres was restored, or failed over to a replica.
             self.discard()
         return reply

@@ -23,13 +23,13 @@ from runyard.access.policy import Condition, Policy, auditing
 from runyard.errors import InvalidState, NotFound
 from runyard.queues.entries import QUEUED, RUNNING
 from runyard.queues.index import ask_to_check_stops
-from runyard.queues.outbox import RELAY_AT
+from runyard.queues.outbox import noting_all
 from runyard.queues.queue import sync_queues
 from runyard.runs import reading
 from runyard.runs.models import Priority, Run, State
 from runyard.stores.connect import Stores
 from runyard.stores.postgres import Rows
-from runyard.stores.tables import machine, move_counter, outbox, run, run_event
+from runyard.stores.tables import machine, move_counter, run, run_event
 
 type _Statement = Select[*tuple[Any, ...]]
 
@@ -143,12 +143,9 @@ def _requeuing(change: str, which: Condition, *columns: Any) -> _Statement:
     """Changes those that are queued. Their new versions void any offers of them."""
     values = _CHANGES[change][2] | {"version": run.c.version + 1}
     changed = update(run).where(which, QUEUED).values(values).returning(*columns).cte()
-    notes = select(changed.c.target, func.array_agg(changed.c.id), RELAY_AT)
-    by_target = notes.group_by(changed.c.target)
-    noting = insert(outbox).from_select(["target", "run_ids", "due"], by_target)
     # In a history, a cancel comes before the end that it brings.
     at = func.now() if "completed_on" in values else func.clock_timestamp()
-    return _recorded(changed, at).add_cte(noting.cte())
+    return _recorded(changed, at).add_cte(noting_all(changed).cte())
 
 
 def _recorded(changed: CTE, at: ColumnElement[Any]) -> _Statement:
