@@ -1,4 +1,4 @@
-"""Jobs, parent flows, schedules and events, on two schedulers that load this module's app."""
+"""Jobs, parent flows, schedules and events, on two schedulers."""
 
 import time
 from datetime import UTC, datetime, timedelta
@@ -11,75 +11,14 @@ from benchmarks.installation import Installation
 from benchmarks.measures import seconds
 from benchmarks.system import WORKERS
 from benchmarks.wide import delay
-from runyard import App, Client, StatusCode
+from benchmarks.wide.handlers import app
+from runyard import Client, StatusCode
 from runyard.runs.callbacks import submit_with_callback
-
-app = App()
-
-
-@app.job
-def echo(ctx, rows=()):
-    return len(rows)
-
-
-@app.job(concurrency=4)
-def capped(ctx):
-    pass
-
-
-@app.job
-def failing(ctx):
-    raise ConnectionError(ctx.id)
-
-
-@app.job(retries=1)
-def flaky(ctx):
-    if ctx.attempt == 1:
-        raise ConnectionError(ctx.id)
-
-
-@app.job
-def brief(ctx):
-    time.sleep(0.02)
-
-
-@app.job
-def diligent(ctx):
-    for step in range(5):
-        ctx.log.info("At step %d.", step)
-        ctx.progress("Working", done=step, total=5)
-        ctx.checkpoint(step)
-
-
-@app.workflow
-def one_by_one(ctx, count):
-    ctx.wait([ctx.submit("nothing", target="g") for _ in range(count)])
-
-
-@app.workflow
-def all_at_once(ctx, count):
-    ctx.wait(ctx.submit_many([{"flow": "nothing", "target": "g"}] * count))
-
-
-@app.workflow
-def in_turn(ctx, count):
-    for _ in range(count):
-        ctx.wait(ctx.enqueue("brief"))
-
-
-@app.workflow
-def stuck(ctx, count):
-    ctx.submit_many([{"flow": "nothing", "target": "empty"}] * count)
-    ctx.wait(ctx.enqueue_many([{"name": "unserved"}] * count))
-
-
-for name, mode in {"check": "sync", "notify": "async", "index": "async"}.items():
-    app.step("Create", entity="invoice", mode=mode, name=name)(lambda ctx, event: None)
 
 
 class _Wide(Installation):
     def serve(self, pool="threads"):
-        options = ["--app=benchmarks.wide.jobs", "--concurrency=16", f"--pool={pool}"]
+        options = ["--app=benchmarks.wide.handlers", "--concurrency=16", f"--pool={pool}"]
         for _ in range(WORKERS):
             self.start("scheduler", *options)
         self.start("agent", "--app=benchmarks.flows", "--group=g", "--slots=32", "--pool=threads")
@@ -113,8 +52,11 @@ class _Wide(Installation):
     def in_processes(self, scale):
         self.serve("processes")
         return {
+            "Process pool: the first 100 that log, which start its processes": self.drain(
+                100 * scale, "diligent"
+            ),
             "Process pool: 1,000 jobs": self.drain(1000 * scale),
-            "Process pool: 30 that log, report and checkpoint": self.drain(30 * scale, "diligent"),
+            "Process pool: 30 more that log": self.drain(30 * scale, "diligent"),
         }
 
     def at_a_distance(self, scale):
