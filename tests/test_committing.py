@@ -66,6 +66,42 @@ def test_the_sweep_does_not_take_a_run_that_is_being_committed_for_a_lost_one(si
     assert yard.runs.explain(submit.result(PATIENCE)).position == 1
 
 
+def test_a_rebuild_does_not_miss_a_run_that_is_being_committed(site, yard, start):
+    yard.groups.create("g")
+    with slow_commits(site, "run") as held_up:
+        submit = start(site.submit)
+        until(lambda: known_to_redis(site))
+        site.sql("ALTER FUNCTION await_all_submits RESET lock_timeout")
+        rebuild = start(Queue(site.stores, "g").renew)
+        held_up(1)
+    rebuild.result(PATIENCE)
+    assert yard.runs.explain(submit.result(PATIENCE)).position == 1
+
+
+def test_a_rebuild_leaves_a_submit_that_is_stuck_to_the_relay(site, yard, start):
+    yard.groups.create("g")
+    with slow_commits(site, "run"):
+        submit = start(site.submit)
+        until(lambda: known_to_redis(site))
+        Queue(site.stores, "g").renew()
+    run = submit.result(PATIENCE)
+    site.timers.relay_outbox()
+    assert yard.runs.explain(run).position == 1
+
+
+def test_a_run_with_no_candidate_fails_even_if_it_is_judged_during_its_commit(site, yard, start):
+    site.puppet(slots=2)
+    yard.groups.update("g", extended=False)
+    rows = [{"flow": "simulate", "target": "g", "run_as": it} for it in ("ana", "ana", "bob")]
+    with slow_commits(site, "run") as held_up:
+        submit = start(yard.runs.submit_many, rows)
+        until(lambda: known_to_redis(site))
+        tick = start(site.timers.tick_queues)
+        held_up(1)
+    tick.result(PATIENCE)
+    assert yard.runs.get(submit.result(PATIENCE)[1]).error_code == "NoCandidateMachine"
+
+
 def test_a_worker_that_is_woken_during_the_commit_gets_the_job(site, yard, start):
     source = site.job_puppet().source
     wake_ups = site.stores.redis.listen(source.channel)
@@ -94,8 +130,9 @@ def test_a_commit_that_fails_leaves_redis_as_postgres_is(site, yard, failures):
             yard.runs.get(error.ids[0])
     assert len(stored) == (failures == 1)
 
-    site.timers.tick_queues()
-    site.timers.rebuild_queues()
+    if not stored:
+        site.timers.tick_queues()
+        site.timers.rebuild_queues()
     queue = site.stores.redis.client.zrange(
         f"{site.settings.namespace}:{{g}}:queue", 0, -1, withscores=True
     )

@@ -70,6 +70,8 @@ class Queue:
         state = self._rebuild()
         if state["phase"] == "loading":
             cursor = int(state["cursor"]) if state["cursor"] else None
+            if cursor is None:  # What they had put has been wiped, or was refused.
+                self._stores.postgres.call("await_all_submits")
             page = entries.page_after(self._stores.postgres, self.group, cursor)
             # Each run may be the one at which Redis re-encodes its lane, which takes a while.
             for half in batched(page, PAGE // 2, strict=False):
@@ -121,6 +123,7 @@ class Queue:
     def _judge(self) -> list[str] | None:
         """Have Postgres rule on doomed runs. Returns their tickets, or None if it cannot yet."""
         doomed = self.index.doomed()
+        entries.await_commits(self._stores.postgres, doomed)
         if not doomed or not verdicts.confirm(self._stores.postgres, self.group, doomed):
             return None
         self._put_fleet()

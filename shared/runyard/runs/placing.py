@@ -7,10 +7,12 @@ from collections import defaultdict
 from operator import itemgetter
 from typing import Any
 
+from runyard.errors import Unavailable
 from runyard.queues.index import Entry, Reply
 from runyard.queues.queue import Queue
 from runyard.runs.requests import Request
 from runyard.stores.connect import Stores
+from runyard.stores.postgres import Refused
 
 _place = itemgetter(0)
 
@@ -33,12 +35,13 @@ class Placing:
                 queue.put, entries, inserted["outbox"][target]
             )
 
-    def follow_up(self) -> None:
-        for queue, reply in self._queues.items():
-            if reply:
-                self._stores.redis.attempt(queue.follow_up, reply)
+    def __enter__(self) -> None:
+        """The block is to end once the commit has succeeded, or has been given up."""
 
-    def retract(self) -> None:
-        """After a commit that may have failed. Postgres may give those places to other runs."""
-        while self._queues:
-            self._stores.redis.attempt(self._queues.popitem()[0].discard)
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        for queue, reply in self._queues.items():
+            if isinstance(error, Unavailable | Refused):
+                # Postgres may lack these runs, and give their places to others.
+                self._stores.redis.attempt(queue.discard)
+            elif reply and not error:
+                self._stores.redis.attempt(queue.follow_up, reply)

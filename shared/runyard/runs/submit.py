@@ -9,7 +9,7 @@ from sqlalchemy import Connection, exists, select
 
 from runyard.access.policy import Policy
 from runyard.caller import Caller
-from runyard.errors import InvalidInput, RunyardError, Unavailable
+from runyard.errors import InvalidInput, RunyardError
 from runyard.fleet.changes import no_such_group
 from runyard.flows.catalog import Flows
 from runyard.ids import call_of, give_ids
@@ -56,27 +56,23 @@ def submit(
         placing.put(requests, kinds, orjson.loads(rows[0][0]))
 
     def insert(within: Connection | None, fresh: bool) -> Rows:
-        try:
-            return stores.postgres.call(
-                "submit_runs_fresh" if fresh else "submit_runs",
-                within,
-                draft,
-                place,
-                owner=owner,
-                runs=encoded.decode(),
-                count=len(requests),
-                checks=checks,
-                call=None if within else call_of(requests[0]["id"]),
-                relay_after=0.0 if within else RELAY_AFTER_SECONDS,
-            )
-        except Unavailable:
-            placing.retract()
-            raise
+        return stores.postgres.call(
+            "submit_runs_fresh" if fresh else "submit_runs",
+            within,
+            draft,
+            place,
+            owner=owner,
+            runs=encoded.decode(),
+            count=len(requests),
+            checks=checks,
+            call=None if within else call_of(requests[0]["id"]),
+            relay_after=0.0 if within else RELAY_AFTER_SECONDS,
+        )
 
     try:
         if transaction is None:
-            [(reply,)] = insisting(lambda fresh: insert(None, fresh), requests)
-            placing.follow_up()
+            with placing:
+                [(reply,)] = insisting(lambda fresh: insert(None, fresh), requests)
         else:
             with enlisted(stores.postgres, transaction) as connection:
                 [(reply,)] = insert(connection, keyless(requests))

@@ -44,6 +44,12 @@ local function append(list, first, second)
   list[length + 1], list[length + 2] = first, second
 end
 
+-- A submit that is made again after a failed commit has the same version, but another place.
+local function is_misplaced(id, place)
+  local present = place and call('ZSCORE', prefix .. 'queue', id)
+  return present and tonumber(present) ~= tonumber(place)
+end
+
 local ids, versions, places, kind_names, accounts = unpack(request.runs)
 if request.outbox and call('ZSCORE', prefix .. 'delivered', request.outbox) then ids = {} end
 local seen = #ids > 0 and call('HMGET', prefix .. 'versions', unpack(ids))
@@ -52,7 +58,8 @@ local seen = #ids > 0 and call('HMGET', prefix .. 'versions', unpack(ids))
 local newer, queued, lanes, heads, gone, ahead = {}, {}, {}, {}, {}, false
 for i, id in ipairs(ids) do
   local version, place, account = versions[i], places[i], accounts[i]
-  if not seen[i] or tonumber(seen[i]) < tonumber(version) then
+  if not seen[i] or tonumber(seen[i]) < tonumber(version)
+    or seen[i] == version and is_misplaced(id, place) then
     local kind, ticket = kind_named(kind_names[i]), id .. ':' .. version
     if seen[i] then remove(id, seen[i], kind, account) end
     append(newer, id, version)

@@ -14,3 +14,15 @@ BEGIN
         waited := concat(pg_advisory_lock_shared(each_call), pg_advisory_unlock_shared(each_call));
     END LOOP;
 END $$;
+
+-- The same for every call of `submit_runs` that has only its commit left. Others wait meanwhile,
+-- so one that is stuck, sending its reply to a frozen producer, is left to the relay.
+CREATE OR REPLACE FUNCTION await_all_submits()
+RETURNS void LANGUAGE plpgsql
+SET search_path FROM CURRENT SET lock_timeout = '1s'
+AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(hashtext(current_schema || ' submits'), 0);
+EXCEPTION WHEN lock_not_available THEN
+    RETURN;
+END $$;

@@ -88,7 +88,10 @@ BEGIN
         END IF;
     END IF;
 
-    locked := pg_advisory_xact_lock(_call);
+    IF _call IS NOT NULL THEN
+        locked := pg_advisory_xact_lock_shared(hashtext(current_schema || ' submits'), 0);
+        locked := pg_advisory_xact_lock(_call);
+    END IF;
     RETURN json_build_object(
         'enqueued_on', enqueued, 'places', places, 'outbox', marks, 'stored', stored);
 END $$;
