@@ -16,6 +16,7 @@ from chaos import faults
 from chaos.checker import CHECKS, Checker, settle
 from chaos.soak import soak
 from chaos.world import LEASE_SECONDS, World
+from runyard_cli.children import interrupt_on_signals
 
 # For each safeguard: the fault that needs it, and the check that must then fail.
 SAFEGUARDS = {
@@ -42,6 +43,7 @@ def main():
     parser.add_argument("--soak", type=float, metavar="MINUTES", help="no faults; look for leaks")
     parser.add_argument("--short", action="store_true", help="each fault once, and each --without")
     options = parser.parse_args()
+    interrupt_on_signals()
     trial, seed = Trial(options.rate), options.seeds[0]
     kinds = options.only or list(faults.EVERY)
     if options.short:
