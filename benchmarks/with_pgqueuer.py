@@ -15,7 +15,7 @@ from benchmarks.system import WORKERS, System
 
 class PgQueuer(System):
     name, style = "PgQueuer, plain function", "function"
-    # How many batches fill a worker. One is its fastest.
+    # How many batches fill a worker.
     batches = 1
 
     def __init__(self, urls):
