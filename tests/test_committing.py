@@ -71,7 +71,7 @@ def test_a_rebuild_does_not_miss_a_run_that_is_being_committed(site, yard, start
     with slow_commits(site, "run") as held_up:
         submit = start(site.submit)
         until(lambda: known_to_redis(site))
-        site.sql("ALTER FUNCTION await_all_submits RESET lock_timeout")
+        site.sql("ALTER FUNCTION await_submits_to RESET lock_timeout")
         rebuild = start(Queue(site.stores, "g").renew)
         held_up(1)
     rebuild.result(PATIENCE)
@@ -130,14 +130,33 @@ def test_a_commit_that_fails_leaves_redis_as_postgres_is(site, yard, failures):
             yard.runs.get(error.ids[0])
     assert len(stored) == (failures == 1)
 
-    if not stored:
-        site.timers.tick_queues()
-        site.timers.rebuild_queues()
+    with pytest.raises(Unavailable, match="waiting to be rebuilt"):
+        yard.runs.explain(before)
+    site.timers.tick_queues()
+    site.timers.rebuild_queues()
     queue = site.stores.redis.client.zrange(
         f"{site.settings.namespace}:{{g}}:queue", 0, -1, withscores=True
     )
     assert queue == site.sql("SELECT id::text, place FROM run WHERE state = 'queued' ORDER BY 2")
     assert machine.work_off() == ids(busy, before, *stored)
+
+
+def test_the_sweep_mends_a_place_that_has_the_same_version(site, yard):
+    yard.groups.create("g")
+    again, other = site.submit(), site.submit()
+    site.sql(f"UPDATE run SET rank = DEFAULT WHERE id = '{again.id}'")
+    site.timers.sweep_queues()
+    assert site.puppet().work_off() == ids(other, again)
+
+
+def test_a_rebuild_does_not_wait_for_submits_to_other_groups(site, yard, start):
+    yard.groups.create("g")
+    site.sql("ALTER FUNCTION await_submits_to RESET lock_timeout")
+    with slow_commits(site, "run"):
+        start(site.submit)
+        until(lambda: known_to_redis(site))
+        start(yard.groups.create, "h").result(PATIENCE)
+        assert yard.runs.list() == []
 
 
 def test_an_outbox_id_that_is_used_again_is_not_taken_for_delivered(site, yard):

@@ -71,7 +71,7 @@ class Queue:
         if state["phase"] == "loading":
             cursor = int(state["cursor"]) if state["cursor"] else None
             if cursor is None:  # What they had put has been wiped, or was refused.
-                self._stores.postgres.call("await_all_submits")
+                self._stores.postgres.call("await_submits_to", target=self.group)
             page = entries.page_after(self._stores.postgres, self.group, cursor)
             # Each run may be the one at which Redis re-encodes its lane, which takes a while.
             for half in batched(page, PAGE // 2, strict=False):

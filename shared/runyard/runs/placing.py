@@ -28,6 +28,8 @@ class Placing:
         new = filter(_place, zip(inserted["places"], requests, kinds, strict=True))
         for place, it, kind in sorted(new, key=_place):
             by_target[it["target"]].append((it["id"], "1", str(place), kind, it["account"]))
+        if by_target:  # If they were put before, then that commit has failed.
+            self._retract()
         for target, entries in by_target.items():
             queue = Queue(self._stores, target)
             self._queues[queue] = None
@@ -39,9 +41,13 @@ class Placing:
         """The block is to end once the commit has succeeded, or has been given up."""
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Unavailable | Refused):
+            self._retract()
         for queue, reply in self._queues.items():
-            if isinstance(error, Unavailable | Refused):
-                # Postgres may lack these runs, and give their places to others.
-                self._stores.redis.attempt(queue.discard)
-            elif reply and not error:
+            if reply and not error:
                 self._stores.redis.attempt(queue.follow_up, reply)
+
+    def _retract(self) -> None:
+        """Postgres may lack the runs that were put, and give their places to others."""
+        while self._queues:
+            self._stores.redis.attempt(self._queues.popitem()[0].discard)

@@ -44,7 +44,8 @@ local function append(list, first, second)
   list[length + 1], list[length + 2] = first, second
 end
 
--- A submit that is made again after a failed commit has the same version, but another place.
+-- A submit that is made again after a failed commit has the same version, but another place. This
+-- mends what is left if its producer could not have the queue rebuilt.
 local function is_misplaced(id, place)
   local present = place and call('ZSCORE', prefix .. 'queue', id)
   return present and tonumber(present) ~= tonumber(place)

@@ -15,14 +15,19 @@ BEGIN
     END LOOP;
 END $$;
 
--- The same for every call of `submit_runs` that has only its commit left. Others wait meanwhile,
--- so one that is stuck, sending its reply to a frozen producer, is left to the relay.
-CREATE OR REPLACE FUNCTION await_all_submits()
+-- Groups share 64 locks, since one call may name thousands.
+CREATE OR REPLACE FUNCTION submit_lock(_target text)
+RETURNS bigint LANGUAGE sql STABLE
+RETURN hashtextextended(current_schema, hashtext(_target) & 63);
+
+-- Awaits every submit to a group that has only its commit left. Later ones wait meanwhile, so one
+-- that is stuck, sending its reply to a frozen producer, is left to the relay.
+CREATE OR REPLACE FUNCTION await_submits_to(_target text)
 RETURNS void LANGUAGE plpgsql
 SET search_path FROM CURRENT SET lock_timeout = '1s'
 AS $$
 BEGIN
-    PERFORM pg_advisory_xact_lock(hashtext(current_schema || ' submits'), 0);
+    PERFORM pg_advisory_xact_lock(submit_lock(_target));
 EXCEPTION WHEN lock_not_available THEN
     RETURN;
 END $$;

@@ -89,7 +89,9 @@ BEGIN
     END IF;
 
     IF _call IS NOT NULL THEN
-        locked := pg_advisory_xact_lock_shared(hashtext(current_schema || ' submits'), 0);
+        FOR n IN 0 .. jsonb_array_length(_checks) - 1 LOOP
+            locked := pg_advisory_xact_lock_shared(submit_lock(_checks -> n ->> 'target'));
+        END LOOP;
         locked := pg_advisory_xact_lock(_call);
     END IF;
     RETURN json_build_object(
