@@ -70,7 +70,7 @@ class Queue:
         state = self._rebuild()
         if state["phase"] == "loading":
             cursor = int(state["cursor"]) if state["cursor"] else None
-            if cursor is None:  # What they had put has been wiped, or was refused.
+            if cursor is None:  # What a committing submit has put was wiped, or refused.
                 self._stores.postgres.call("await_submits_to", target=self.group)
             page = entries.page_after(self._stores.postgres, self.group, cursor)
             # Each run may be the one at which Redis re-encodes its lane, which takes a while.
@@ -122,9 +122,10 @@ class Queue:
 
     def _judge(self) -> list[str] | None:
         """Have Postgres rule on doomed runs. Returns their tickets, or None if it cannot yet."""
-        doomed = self.index.doomed()
+        if not (doomed := self.index.doomed()):
+            return None
         entries.await_commits(self._stores.postgres, doomed)
-        if not doomed or not verdicts.confirm(self._stores.postgres, self.group, doomed):
+        if not verdicts.confirm(self._stores.postgres, self.group, doomed):
             return None
         self._put_fleet()
         self._verify({ticket.partition(":")[0] for ticket in doomed})

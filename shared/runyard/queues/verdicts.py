@@ -16,6 +16,7 @@ from sqlalchemy import (
     update,
 )
 
+from runyard.fleet.announcing import RUN_FAILED
 from runyard.queues.entries import IN_QUEUE, among
 from runyard.stores.postgres import Postgres
 from runyard.stores.tables import fleet_event, group, machine, run, worker
@@ -38,7 +39,7 @@ def fail_unplaced(message: ColumnElement[Any] | str) -> Update:
 def announcing(change: Update) -> CTE:
     """Makes a change to runs, with an event for each that it fails."""
     changed = change.returning(run.c.id, run.c.target, run.c.state).cte()
-    events = select(literal("RunFailed"), changed.c.id).where(changed.c.state == "failed")
+    events = select(literal(RUN_FAILED), changed.c.id).where(changed.c.state == "failed")
     announced = insert(fleet_event).from_select(["message", "regarding"], events)
     return select(changed).add_cte(announced.cte()).cte()
 

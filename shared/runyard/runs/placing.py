@@ -32,7 +32,6 @@ class Placing:
             self._retract()
         for target, entries in by_target.items():
             queue = Queue(self._stores, target)
-            self._queues[queue] = None
             self._queues[queue] = self._stores.redis.attempt(
                 queue.put, entries, inserted["outbox"][target]
             )

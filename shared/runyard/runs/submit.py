@@ -45,6 +45,7 @@ def submit(
     checks, encoded = _checks(requests), orjson.dumps(requests)
     runs: list[Run] = []
     kinds: list[str] = []
+    reply: dict[str, Any] = {}
     placing = Placing(stores)
 
     def draft() -> None:
@@ -52,8 +53,12 @@ def submit(
             runs.extend(_runs_of([_DRAFT | row for row in orjson.loads(encoded)]))
             kinds.extend(kind_of(run.mode, run.flow, run.requires) for run in runs)
 
+    def read(rows: Rows) -> None:
+        reply.update(orjson.loads(rows[0][0]))
+
     def place(rows: Rows) -> None:
-        placing.put(requests, kinds, orjson.loads(rows[0][0]))
+        read(rows)
+        placing.put(requests, kinds, reply)
 
     def insert(within: Connection | None, fresh: bool) -> Rows:
         return stores.postgres.call(
@@ -72,16 +77,16 @@ def submit(
     try:
         if transaction is None:
             with placing:
-                [(reply,)] = insisting(lambda fresh: insert(None, fresh), requests)
+                insisting(lambda fresh: insert(None, fresh), requests)
         else:
             with enlisted(stores.postgres, transaction) as connection:
-                [(reply,)] = insert(connection, keyless(requests))
+                read(insert(connection, keyless(requests)))
     except Refused as refused:
         code, index = refused.args[0], int(refused.args[1])
         error = _worded(stores, caller, code, requests[index])
         raise type(error)(f"runs[{index}]: {error}" if bulk else str(error)) from None
     draft()
-    return _completed(runs, owner, orjson.loads(reply))
+    return _completed(runs, owner, reply)
 
 
 def _checks(requests: list[Request]) -> str:
