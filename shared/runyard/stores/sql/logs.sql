@@ -1,12 +1,12 @@
 -- Adds chunks to the logs of runs and jobs, and cuts each log down to its first and last `_kept` bytes.
--- `_starts` count from the start of each attempt. Repeating a call changes nothing.
+-- `_starts` count from the start of each attempt. Calls may be repeated, cross or come late.
 CREATE OR REPLACE FUNCTION append_logs(
     _ids uuid[], _attempts int[], _starts bigint[], _data bytea[], _kept bigint)
 RETURNS void LANGUAGE plpgsql
 SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
 AS $$
 DECLARE
-    long record;
+    long uuid;
 BEGIN
     FOR long IN
         WITH added AS (
@@ -18,12 +18,17 @@ BEGIN
             FROM unnest(_ids, _attempts, _starts, _data) AS c(id, attempt, start, data)
             WHERE coalesce((SELECT true FROM run WHERE id = c.id),
                 (SELECT true FROM asyncoperation WHERE asyncoperationid = c.id))
+            ORDER BY 1, 2, 3 -- Or two calls could each wait for a chunk of the other's.
             ON CONFLICT DO NOTHING
             RETURNING id, start + length(data) AS size
         )
-        SELECT id, max(size) AS size FROM added GROUP BY id HAVING max(size) > 2 * _kept
+        SELECT DISTINCT id FROM added WHERE size > _kept ORDER BY id
     LOOP
+        -- Held until the commit, so that the last to cut sees what all have added.
+        PERFORM pg_advisory_xact_lock(hashtext(current_schema || ' log'), hashtext(long::text));
         DELETE FROM log
-        WHERE id = long.id AND start + length(data) > _kept AND start < long.size - _kept;
+        WHERE id = long AND start + length(data) > _kept AND start < (
+            SELECT max(start + length(data)) - _kept FROM log WHERE id = long
+            HAVING max(start + length(data)) > 2 * _kept);
     END LOOP;
 END $$;
