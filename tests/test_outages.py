@@ -218,5 +218,6 @@ def test_a_start_that_arrives_after_the_lease_is_not_executed():
     loop = SlotLoop(source, executed.append, lambda _: None, Threads(), lease)
     source.settled = iter([False, True]).__next__
     loop.drain()
-    loop.run()
+    loop.start()
+    assert loop.drained.wait(45)
     assert (executed, late.result.outcome) == ([], "released")

@@ -2,6 +2,9 @@
 
 A turn costs much the same for one attempt as for ten. So whatever ends while one turn is under way
 goes into the next, which also waits a moment for further ends that follow closely.
+
+The loop has no thread of its own: each turn is handed out behind the attempts that the last one
+started. So one thread can take a turn and execute short attempts without waiting for another.
 """
 
 import sys
@@ -73,7 +76,8 @@ class SlotLoop:
         self._lease = lease
         self._draining = False
         self._slot_threads = 0
-        self._started = Handout[Attempt]()
+        # None stands for the next turn.
+        self._work = Handout[Attempt | None]()
         self._ended: SimpleQueue[Attempt | None] = SimpleQueue()
 
     def wake(self) -> None:
@@ -84,30 +88,32 @@ class SlotLoop:
         self._source.drain()
         self.wake()
 
-    def run(self) -> None:
-        ended: list[Attempt] = []
-        while True:
-            started = self._source.turn(ended)
-            self._start(started)
-            self._observe(ended + started)
-            if self._draining and self._source.settled():
-                return self.drained.set()
-            ended = self._collect()
+    def start(self) -> None:
+        self._hand_out([])
 
-    def _start(self, attempts: list[Attempt]) -> None:
+    def _turn(self) -> None:
+        ended = self._collect()
+        started = self._source.turn(ended)
+        self._observe(ended + started)
+        if self._draining and self._source.settled():
+            self.drained.set()
+        else:
+            self._hand_out(started)
+
+    def _hand_out(self, attempts: list[Attempt]) -> None:
         self.running.update(attempts)
-        while self._slot_threads < len(self.running):
+        while self._slot_threads <= len(self.running):
             self._slot_threads += 1
             self._threads.start(f"slot {self._slot_threads}", self._serve)
             if self._slot_threads > _CROWD:
                 sys.setswitchinterval(self._slot_threads * _SWITCH_SECONDS_EACH)
         # Starts that arrive after the lease's end may have been settled, and begun elsewhere.
         if time.monotonic() < self._lease.deadline:
-            self._started.put(attempts)
-            return
+            return self._work.put([*attempts, None])
         for attempt in attempts:
             attempt.finish(Result("released", message="It reached its worker too late to start."))
             self._ended.put(attempt)
+        return self._work.put([None])
 
     def _collect(self) -> list[Attempt]:
         inbox = self._ended
@@ -126,9 +132,11 @@ class SlotLoop:
         return ended
 
     def _serve(self) -> None:
-        take, execute, hand_in = self._started.take, self._execute, self._ended.put
+        take, execute, hand_in = self._work.take, self._execute, self._ended.put
         while True:
-            attempt = take()
+            if not (attempt := take()):
+                self._turn()
+                continue
             current_attempt.set(attempt)
             attempt.finish(execute(attempt))
             current_attempt.set(None)

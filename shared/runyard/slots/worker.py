@@ -50,7 +50,7 @@ class Worker:
         )
         self.threads.repeat("orphaned files", 60, Attempt.host.collect_orphans)()
         self.threads.repeat("wake-up", 0.2, self._listen)
-        self.threads.start("slot loop", self.loop.run)
+        self.loop.start()
 
     def request_drain(self) -> None:
         self._stop_signals = self._stop_signals or 1
