@@ -15,7 +15,7 @@ from runyard.jobs.requests import Row
 from runyard.jobs.wake import wake_workers
 from runyard.stores.connect import Stores
 from runyard.stores.enlisting import Transaction, enlisted, insisting, keyless
-from runyard.stores.postgres import Refused, Rows
+from runyard.stores.postgres import Refused
 
 
 def enqueue(
@@ -44,9 +44,8 @@ def enqueue(
             also(within)
         return jobs, woken
 
-    def wake_early(reply: Rows) -> None:
-        if (woken := reply[0][0]) is not None:
-            wake_workers(stores, f"{woken} {call_of(rows[0]['id'])}")
+    def wake_early(sequence: str) -> None:
+        wake_workers(stores, f"{sequence} {call_of(rows[0]['id'])}")
 
     def commit(fresh: bool) -> list[Job]:
         if not (recurring or also):

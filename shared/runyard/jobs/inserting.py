@@ -12,10 +12,10 @@ from pydantic import TypeAdapter
 from sqlalchemy import Connection
 
 from runyard.garbage import uncollected
-from runyard.ids import call_of
 from runyard.jobs.models import Job
 from runyard.jobs.requests import Row
-from runyard.stores.line import Committing
+from runyard.stores.enlisting import announcing
+from runyard.stores.line import Listener
 from runyard.stores.postgres import Postgres
 
 # Jobs are alike if their rows differ only in these.
@@ -31,7 +31,7 @@ def insert_jobs(
     owner: str,
     rows: list[Row],
     fresh: bool = False,
-    committing: Committing = None,
+    listener: Listener = None,
 ) -> tuple[list[Job], int | None]:
     """The rows must have their ids. Also returns the lowest sequence that is ready."""
     firsts: dict[bytes, int] = {}
@@ -45,10 +45,11 @@ def insert_jobs(
         if len(firsts) < len(rows) and not drafts:
             drafts.extend((copy(_BLANK), _own_fields(row)) for row in rows)
 
-    call = None if within else call_of(rows[0]["id"])
-    arguments = {"owner": owner, "jobs": encoded, "count": len(rows), "call": call}
+    at_once = not any(row.get("dependency_token") or row.get("postpone_until") for row in rows)
+    arguments = {"owner": owner, "jobs": encoded, "count": len(rows)}
+    arguments |= announcing(within, fresh and at_once, rows)
     function = "enqueue_jobs_fresh" if fresh else "enqueue_jobs"
-    [(woken, text)] = postgres.call(function, within, draft, committing, **arguments)
+    [(woken, text)] = postgres.call(function, within, draft, listener, **arguments)
     draft()
     with uncollected():
         jobs = orjson.loads(text)

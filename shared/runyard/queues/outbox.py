@@ -17,8 +17,7 @@ from runyard.stores.tables import group, outbox
 # The time that a writer has to tell Redis itself.
 RELAY_AFTER_SECONDS = 0.5
 _RELAY_AT = func.now() + timedelta(seconds=RELAY_AFTER_SECONDS)
-# What `submit_runs` calls a row. An id alone may be used again after a commit that was lost.
-_MARK = func.concat(outbox.c.id, outbox.c.run_ids[1]).label("mark")
+_MARK = func.coalesce(outbox.c.mark, "").label("mark")
 DUE = select(outbox.c.id, outbox.c.target).where(outbox.c.due <= func.now())
 
 

@@ -1,6 +1,7 @@
 """Submits runs: one statement in Postgres, and their places in Redis."""
 
 from datetime import datetime
+from functools import partial
 from typing import Any
 
 import orjson
@@ -12,7 +13,7 @@ from runyard.caller import Caller
 from runyard.errors import InvalidInput, RunyardError
 from runyard.fleet.changes import no_such_group
 from runyard.flows.catalog import Flows
-from runyard.ids import call_of, give_ids
+from runyard.ids import give_ids
 from runyard.queues.index import kind_of
 from runyard.queues.outbox import RELAY_AFTER_SECONDS
 from runyard.runs.models import Run
@@ -20,7 +21,7 @@ from runyard.runs.placing import Placing
 from runyard.runs.requests import DEFAULTS, Request
 from runyard.stores import tables
 from runyard.stores.connect import Stores
-from runyard.stores.enlisting import Transaction, enlisted, insisting, keyless
+from runyard.stores.enlisting import Transaction, announcing, enlisted, insisting, keyless
 from runyard.stores.postgres import Refused, Rows
 
 _runs_of = TypeAdapter(list[Run]).validator.validate_python
@@ -45,7 +46,6 @@ def submit(
     checks, encoded = _checks(requests), orjson.dumps(requests)
     runs: list[Run] = []
     kinds: list[str] = []
-    reply: dict[str, Any] = {}
     placing = Placing(stores)
 
     def draft() -> None:
@@ -53,40 +53,33 @@ def submit(
             runs.extend(_runs_of([_DRAFT | row for row in orjson.loads(encoded)]))
             kinds.extend(kind_of(run.mode, run.flow, run.requires) for run in runs)
 
-    def read(rows: Rows) -> None:
-        reply.update(orjson.loads(rows[0][0]))
-
-    def place(rows: Rows) -> None:
-        read(rows)
-        placing.put(requests, kinds, reply)
-
     def insert(within: Connection | None, fresh: bool) -> Rows:
         return stores.postgres.call(
             "submit_runs_fresh" if fresh else "submit_runs",
             within,
             draft,
-            place,
+            partial(placing.put, requests, kinds),
             owner=owner,
             runs=encoded.decode(),
             count=len(requests),
             checks=checks,
-            call=None if within else call_of(requests[0]["id"]),
+            **announcing(within, fresh, requests),
             relay_after=0.0 if within else RELAY_AFTER_SECONDS,
         )
 
     try:
         if transaction is None:
             with placing:
-                insisting(lambda fresh: insert(None, fresh), requests)
+                [(reply,)] = insisting(partial(insert, None), requests)
         else:
             with enlisted(stores.postgres, transaction) as connection:
-                read(insert(connection, keyless(requests)))
+                [(reply,)] = insert(connection, keyless(requests))
     except Refused as refused:
         code, index = refused.args[0], int(refused.args[1])
         error = _worded(stores, caller, code, requests[index])
         raise type(error)(f"runs[{index}]: {error}" if bulk else str(error)) from None
     draft()
-    return _completed(runs, owner, reply)
+    return _completed(runs, owner, orjson.loads(reply))
 
 
 def _checks(requests: list[Request]) -> str:

@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 lazy from sqlalchemy.orm import Session, scoped_session
 
 from runyard.errors import InvalidInput, Unavailable
+from runyard.ids import call_of
 from runyard.stores.postgres import Postgres
 
 
@@ -33,6 +34,8 @@ class StandIn:
 Transaction = Connection | OrmSession | AsyncTransaction
 
 _TRIES = 3
+# Workers wait for the insert of what is announced early, which takes some milliseconds for these.
+_MOST_EARLY = 1000
 
 
 @contextmanager
@@ -56,6 +59,17 @@ def enlisted(postgres: Postgres, transaction: Transaction) -> Iterator[Connectio
 
 def keyless(rows: list[dict[str, Any]]) -> bool:
     return not any(row.get("key") for row in rows)
+
+
+def announcing(
+    within: Connection | None, certain: bool, rows: list[dict[str, Any]]
+) -> dict[str, Any]:
+    """Whether Redis is to hear of the rows before their commit, or even before their insert.
+
+    They are `certain` if only an outage can refuse them or hold them up.
+    """
+    call = None if within else call_of(rows[0]["id"])
+    return {"call": call, "early": not within and certain and len(rows) <= _MOST_EARLY}
 
 
 def insisting[T](commit: Callable[[bool], T], rows: list[dict[str, Any]]) -> T:

@@ -1,19 +1,22 @@
 """The shortest way to a function in Postgres: psycopg's own parts, without a cursor."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, cast
 
 import psycopg
 from psycopg import errors, generators, pq
+from psycopg.abc import PQGen
 from psycopg.adapt import PyFormat, Transformer
+from psycopg.waiting import Wait
 from sqlalchemy import PoolProxiedConnection
 
 from runyard.processes import posix
 
 # Work for this process to do while Postgres does its own.
 Meanwhile = Callable[[], object] | None
-# Is given a statement's rows while Postgres is still committing it, which may yet fail.
-Committing = Callable[[list[Any]], object] | None
+# Is given what a function announces while Postgres goes on with it. Its commit may yet fail.
+Listener = Callable[[str], object] | None
 
 
 def has_hung_up(connection: psycopg.Connection[Any]) -> bool:
@@ -26,6 +29,8 @@ class Line:
         self.pooled = pooled
         self.connection = cast(psycopg.Connection[Any], pooled.dbapi_connection)
         self._adapting = Transformer(self.connection)
+        self._announced: list[str] = []
+        self.connection.pgconn.notice_handler = partial(_note, self._announced)
 
     def fetch(
         self,
@@ -33,43 +38,32 @@ class Line:
         arguments: Sequence[Any],
         prepare: bool,
         meanwhile: Meanwhile,
-        committing: Committing,
+        listener: Listener,
     ) -> list[Any]:
         wire, adapting = self.connection.pgconn, self._adapting
         values = adapting.dump_sequence(arguments, [PyFormat.AUTO] * len(arguments))
         name = prepare and self._prepared(statement, adapting.types)
-        if committing:
-            wire.enter_pipeline_mode()
         if name:
             wire.send_query_prepared(name, values, adapting.formats)
         else:
             wire.send_query_params(statement.encode(), values, adapting.types, adapting.formats)
-        if committing:
-            # Postgres answers at the flush, and commits at the sync without waiting for us.
-            wire.send_flush_request()
-            wire.pipeline_sync()
         if meanwhile:
             meanwhile()
-        try:
-            rows = self._rows()
-        except psycopg.Error as error:
-            if committing and error.sqlstate:
-                self._leave_pipeline()
-            raise
-        if committing:
-            committing(rows)
-            self._leave_pipeline()
+        if listener and (news := self.connection.wait(self._announcement())):
+            listener(news)
+        adapting.set_pgresult(result := self._result())
+        rows = adapting.load_rows(0, result.ntuples, tuple)
+        adapting.set_pgresult(None)
         return rows
 
-    def _rows(self) -> list[Any]:
-        self._adapting.set_pgresult(result := self._result())
-        rows = self._adapting.load_rows(0, result.ntuples, tuple)
-        self._adapting.set_pgresult(None)
-        return rows
-
-    def _leave_pipeline(self) -> None:
-        self._result()
-        self.connection.pgconn.exit_pipeline_mode()
+    def _announcement(self) -> PQGen[str | None]:
+        """None if the statement ends without one."""
+        wire = self.connection.pgconn
+        yield from generators.send(wire)
+        while wire.is_busy() and not self._announced:
+            if (yield Wait.R):
+                wire.consume_input()
+        return self._announced.pop() if self._announced else None
 
     def _prepared(self, statement: str, types: tuple[int, ...] | None) -> bytes | None:
         """None behind a pooler, which gives each statement to any of the server's processes."""
@@ -85,7 +79,13 @@ class Line:
         return known.get((statement, types))
 
     def _result(self) -> Any:
-        [result] = self.connection.wait(generators.execute(self.connection.pgconn))
-        if result.status == pq.ExecStatus.FATAL_ERROR:
-            raise errors.error_from_result(result)
-        return result
+        results = self.connection.wait(generators.execute(self.connection.pgconn))
+        for result in results:  # A commit that fails does so after the rows.
+            if result.status == pq.ExecStatus.FATAL_ERROR:
+                raise errors.error_from_result(result)
+        return results[0]
+
+
+def _note(announced: list[str], notice: pq.abc.PGresult) -> None:
+    if notice.error_field(pq.DiagnosticField.SQLSTATE) == b"RY000":
+        announced.append((notice.error_field(pq.DiagnosticField.MESSAGE_PRIMARY) or b"").decode())

@@ -29,7 +29,7 @@ from sqlalchemy import (
 
 from runyard.errors import Unavailable
 from runyard.settings import address_of
-from runyard.stores.line import Committing, Line, Meanwhile, has_hung_up
+from runyard.stores.line import Line, Listener, Meanwhile, has_hung_up
 from runyard.stores.patience import ImpatientConnection, Patience
 
 _CONNECT_DEFAULTS = {"connect_timeout": "5", "application_name": "runyard"}
@@ -109,7 +109,7 @@ class Postgres:
         function: str,
         within: Connection | None = None,
         meanwhile: Meanwhile = None,
-        committing: Committing = None,
+        listener: Listener = None,
         /,
         **arguments: Any,
     ) -> Rows:
@@ -119,7 +119,7 @@ class Postgres:
             return within.execute(text(named), arguments).all()
         numbered = _call(self.namespace, function, *arguments, style="${number}")
         return self.fetch(
-            numbered, *arguments.values(), prepare=True, meanwhile=meanwhile, committing=committing
+            numbered, *arguments.values(), prepare=True, meanwhile=meanwhile, listener=listener
         )
 
     def poll(self, statement: ClauseElement, *arguments: Any, prepare: bool = False) -> Rows:
@@ -140,13 +140,13 @@ class Postgres:
         *arguments: Any,
         prepare: bool = False,
         meanwhile: Meanwhile = None,
-        committing: Committing = None,
+        listener: Listener = None,
     ) -> Rows:
         """A statement that is prepared keeps its plan, however its tables grow."""
         with self.translating():
             line = self._spare_line() or Line(self.engine.raw_connection())
             try:
-                return line.fetch(statement, arguments, prepare, meanwhile, committing)
+                return line.fetch(statement, arguments, prepare, meanwhile, listener)
             except BaseException as error:
                 if not _sqlstate(error).startswith("RY"):
                     line.pooled.invalidate()

@@ -151,6 +151,8 @@ machine = Table(
 )
 
 move_counter = Sequence("move_counter", metadata=metadata)
+# What a run's place is beyond its rank, until it is moved.
+PLACE_BANDS = {"high": 0, "normal": 1 << 50}
 
 run = Table(
     "run",
@@ -261,6 +263,8 @@ outbox = Table(
     required("due", Time, "now()"),
     required("target", Text),
     required("run_ids", ARRAY(Uuid)),
+    # Of a submit. Redis remembers the marks that producers have delivered.
+    Column("mark", Text),
 )
 
 # What has happened in the fleet, until a scheduler has made jobs of it for the steps that listen.

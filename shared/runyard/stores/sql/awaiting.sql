@@ -1,7 +1,17 @@
--- Returns once these calls of `submit_runs` or `enqueue_jobs` have committed, or failed to.
---
--- Redis hears of new work during its commit, so whoever learns of it there calls this before
--- looking for the rows. Each call takes its lock last, so that only its commit is left to wait for.
+-- Redis hears of new work before its commit, so whoever learns of it there awaits that commit.
+
+-- Tells the producer, at once, what to pass on to Redis. Others wait for the call from here on,
+-- holding locks of their own, so what is left of it must be brief and must wait for no row.
+CREATE OR REPLACE FUNCTION announce(_call bigint, _news text)
+RETURNS void LANGUAGE plpgsql
+AS $$
+DECLARE
+    locked text := pg_advisory_xact_lock(_call);
+BEGIN
+    RAISE INFO SQLSTATE 'RY000' USING MESSAGE = _news;
+END $$;
+
+-- Returns once these calls have committed, or failed to, if they have been announced.
 -- This holds one lock at a time, since Postgres has room for only some thousands.
 CREATE OR REPLACE FUNCTION await_commits(_calls bigint[])
 RETURNS void LANGUAGE plpgsql
@@ -20,8 +30,8 @@ CREATE OR REPLACE FUNCTION submit_lock(_target text)
 RETURNS bigint LANGUAGE sql STABLE
 RETURN hashtextextended(current_schema, hashtext(_target) & 63);
 
--- Awaits every submit to a group that has only its commit left. Later ones wait meanwhile, so one
--- that is stuck, sending its reply to a frozen producer, is left to the relay.
+-- Awaits every submit to a group that has been announced. Later ones wait meanwhile, so one
+-- that is stuck, sending its news to a frozen producer, is left to the relay.
 CREATE OR REPLACE FUNCTION await_submits_to(_target text)
 RETURNS void LANGUAGE plpgsql
 SET search_path FROM CURRENT SET lock_timeout = '1s'
@@ -30,4 +40,16 @@ BEGIN
     PERFORM pg_advisory_xact_lock(submit_lock(_target));
 EXCEPTION WHEN lock_not_available THEN
     RETURN;
+END $$;
+
+CREATE OR REPLACE FUNCTION announce_runs(_call bigint, _checks jsonb, _mark text, _ranks bigint[])
+RETURNS void LANGUAGE plpgsql
+AS $$
+DECLARE
+    locked text;
+BEGIN
+    FOR n IN 0 .. jsonb_array_length(_checks) - 1 LOOP
+        locked := pg_advisory_xact_lock_shared(submit_lock(_checks -> n ->> 'target'));
+    END LOOP;
+    locked := announce(_call, json_build_array(_mark, _ranks)::text);
 END $$;

@@ -5,12 +5,14 @@
 -- another, it may have only the sequence. A key with other data is raised as RY003, with the job's
 -- index as the message.
 --
--- `_call` is for awaiting.sql, and null within a longer transaction. Tokens are then left to a
+-- It announces a sequence that no ready job of the call is below. `_call` and `_early` are for that:
+-- see awaiting.sql. Within a longer transaction `_call` is null, and tokens are left to a
 -- scheduler: their locks must not be held for as long as that may last.
 --
 -- `migrate` also makes enqueue_jobs_fresh of this, for rows that cannot be there already.
 CREATE OR REPLACE FUNCTION enqueue_jobs(
-    _owner text, _jobs json, _count int, _call bigint, OUT woken bigint, OUT jobs text)
+    _owner text, _jobs json, _count int, _call bigint, _early boolean,
+    OUT woken bigint, OUT jobs text)
 LANGUAGE plpgsql
 SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan
@@ -23,8 +25,12 @@ DECLARE
     owners uuid[];
     tokens text[];
     conflict bigint;
-    locked text;
+    announced text;
 BEGIN
+    IF _early THEN
+        announced := announce(
+            _call, coalesce(pg_sequence_last_value('asyncoperation_sequence_seq'), 0)::text);
+    END IF;
     SELECT * INTO STRICT who FROM systemuser WHERE name = _owner;
 
     WITH given AS MATERIALIZED (
@@ -106,9 +112,11 @@ BEGIN
     END IF;
     -- A job that had one of the keys has been deleted meanwhile. The next pass adds what is missing.
     IF inserted < _count AND json_array_length(rows) IS DISTINCT FROM _count THEN
-        SELECT * INTO woken, jobs FROM enqueue_jobs(_owner, _jobs, _count, _call);
+        SELECT * INTO woken, jobs FROM enqueue_jobs(_owner, _jobs, _count, _call, false);
         RETURN;
     END IF;
-    locked := pg_advisory_xact_lock(_call);
+    IF _call IS NOT NULL AND woken IS NOT NULL AND NOT _early THEN
+        announced := announce(_call, woken::text);
+    END IF;
     jobs := rows;
 END $$;

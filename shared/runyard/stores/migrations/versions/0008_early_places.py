@@ -1,4 +1,4 @@
-"""Redis hears of new work during its commit. Older code would take such a run for a lost one."""
+"""Redis hears of new work before its commit. Older code would take such a run for a lost one."""
 
 from alembic import op
 
@@ -7,6 +7,7 @@ down_revision = "0007"
 
 
 def upgrade() -> None:
+    op.execute("ALTER TABLE outbox ADD mark text")
     op.execute("""
         DO $$
         DECLARE
