@@ -33,6 +33,7 @@ _ITEMS = """
         ELSE statuscode::text END, attempt, 'job error ' || errorcode
     FROM asyncoperation WHERE handler IN ('job', 'family')
 """
+_HALF_ENDED = "SELECT id FROM run WHERE (state IN ('queued', 'running')) <> (completed_on IS NULL)"
 _JOB_STATES = {30: "succeeded", 31: "failed", 32: "canceled"}
 
 
@@ -82,6 +83,8 @@ class Checker:
         called_off = self._ids("canceling") | deleted
         for id in self._ids("accepted") - deleted - self._items.keys():
             yield f"{id} was accepted, and is missing"
+        for (id,) in self._world.sql(_HALF_ENDED):
+            yield f"{id} has only one of a final state and a time of its end"
         children = dict(self._world.sql("SELECT parent_id::text, count(*) FROM run GROUP BY 1"))
         for id, flow, state, attempt, _ in self._items.values():
             if state == "succeeded":

@@ -27,7 +27,8 @@ CATALOG = """
     FROM pg_constraint k JOIN pg_class c ON c.oid = k.conrelid
     WHERE k.connamespace = '{0}'::regnamespace AND k.contype <> 'n' -- Postgres 18 names NOT NULL.
     UNION ALL
-    SELECT 'index', tablename, indexdef FROM pg_indexes WHERE schemaname = '{0}'
+    SELECT 'index', tablename, split_part(indexdef, ' WITH (', 1) -- Less a key's fillfactor.
+    FROM pg_indexes WHERE schemaname = '{0}'
 """
 
 

@@ -13,6 +13,9 @@ from runyard.stores.connect import Stores
 from runyard.stores.postgres import Rows, array_text
 from runyard.stores.tables import machine, run
 
+# A ticket, its machine and its flow.
+Start = tuple[str, str, str]
+
 
 class Record:
     def __init__(self, stores: Stores, lease: Lease) -> None:
@@ -26,8 +29,13 @@ class Record:
         )
 
     def take_turn(
-        self, progressed: list[Attempt], ended: list[Attempt], starts: list[dict[str, Any]]
-    ) -> Rows:
+        self,
+        progressed: list[Attempt],
+        ended: list[Attempt],
+        starts: list[Start],
+        machine_versions: dict[str, int],
+    ) -> dict[Attempt, str]:
+        """Returns what has started, with the tickets."""
         reports = {it: it.progress for it in progressed}
         ids, numbers, outputs, others = [], [], [], []
         for attempt in ended:
@@ -39,6 +47,9 @@ class Record:
                 outputs.append(output)
             else:
                 others.append(_about(attempt, outcome=outcome, code=code, message=message))
+        # Several names differ only in a number of one width, so they sort as in Postgres.
+        machines = {name: number for number, name in enumerate(sorted(machine_versions), 1)}
+        run_ids = [ticket[:36] for ticket, _, _ in starts]
         rows = self._stores.postgres.call(
             "take_turn",
             worker=self._worker,
@@ -47,12 +58,23 @@ class Record:
             attempts=array_text(numbers),
             outputs=_json([it and orjson.Fragment(it) for it in outputs]) if any(outputs) else None,
             other_ends=_json(others),
-            starts=_json(starts),
-            calls=array_text(calls_of(it for start in starts for it in start["tickets"])),
+            machines=array_text(machines),
+            machine_versions=array_text(map(machine_versions.get, machines)),
+            starts=array_text(run_ids),
+            versions=array_text([ticket[37:] for ticket, _, _ in starts]),
+            on=array_text([machines[name] for _, name, _ in starts]),
+            calls=array_text(calls_of(run_ids)),
         )
         for attempt, said in reports.items():
             attempt.saved_progress = said
-        return rows
+        started = {}
+        for start, number, run_as, timeout, retryable, inputs in rows:
+            ticket, name, flow = starts[start - 1]
+            attempt = Attempt(
+                run_ids[start - 1], number, flow, inputs, name, run_as, timeout, retryable
+            )
+            started[attempt] = ticket
+        return started
 
     def profiles(self) -> Rows:
         columns = select(machine.c.name, machine.c.version, machine.c.signed_in)

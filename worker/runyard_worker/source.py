@@ -17,7 +17,7 @@ from runyard.stores import logs
 from runyard.stores.connect import Stores
 from runyard_worker.claims import Claimer, Claims
 from runyard_worker.health import Health
-from runyard_worker.record import Record
+from runyard_worker.record import Record, Start
 from runyard_worker.sessions import Sessions
 
 _PROGRESS_SECONDS = 0.4
@@ -113,33 +113,27 @@ class RunSource:
 
     def _record_ends_and_start(self, claims: Claims) -> list[Attempt]:
         ends = self._released_ends
-        admitted: dict[str, tuple[str, str]] = {}
         progressed = self._progressed(ends)
         if not (ends or claims or progressed):
             self._refusals = 0
             return []
         logs.save(self._stores.postgres, ends)
+        versions = self._current_versions(claims)
+        admitted = self._admit(claims, versions)
+        started: dict[Attempt, str] = {}
         try:
-            starts = self._admit(claims, admitted)
-            rows = self._record.take_turn(progressed, ends, starts)
-            started = []
-            for ticket, number, run_as, timeout, retryable, inputs in rows:
-                machine, flow = admitted.pop(ticket)
-                attempt = Attempt(
-                    ticket[:36], number, flow, inputs, machine, run_as, timeout, retryable
-                )
-                self._tickets[attempt] = ticket
-                started.append(attempt)
+            started = self._record.take_turn(progressed, ends, admitted, versions)
         finally:
-            for ticket, (machine, _) in admitted.items():
-                self._machines[machine].release(ticket)
+            if len(started) < len(admitted):
+                self._release_unstarted(admitted, {*started.values()})
+        self._tickets |= started
         self._forget(ends)
         claimed = sum(len(claim["runs"]) for claim in claims.values()) // 3
         self._refusals = self._refusals + 1 if len(started) < claimed else 0
         if self._refusals:
             ids = {ticket[:36] for claim in claims.values() for ticket in claim["runs"][::3]}
             self._claimer.disown(ids - {attempt.id for attempt in started})
-        return started
+        return [*started]
 
     def _progressed(self, ends: list[Attempt]) -> list[Attempt]:
         """Those with progress to store: of the ends, and now and then of all."""
@@ -148,20 +142,30 @@ class RunSource:
             asked, self._progress_at = self._tickets, now + _PROGRESS_SECONDS
         return [it for it in asked if it.progress is not it.saved_progress]
 
-    def _admit(self, claims: Claims, admitted: dict[str, tuple[str, str]]) -> list[dict[str, Any]]:
+    def _current_versions(self, claims: Claims) -> dict[str, int]:
+        """Of the machines that Redis sees as Postgres has them, which alone may start anything."""
         if any(claim["version"] != self._machines[name].version for name, claim in claims.items()):
             self._refresh_profiles()
-        starts = []
-        for name, claim in claims.items():
-            sessions, runs, tickets = self._machines[name], claim["runs"], []
-            if claim["version"] == sessions.version and not self._draining:
-                for ticket, account, kind in zip(runs[::3], runs[1::3], runs[2::3], strict=True):
-                    if not sessions.admit(ticket, account, kind):
-                        break  # The rest would overtake it.
-                    admitted[ticket] = name, flow_of(kind)
-                    tickets.append(ticket)
-                starts.append({"machine": name, "version": sessions.version, "tickets": tickets})
-        return starts
+        return {
+            name: claim["version"]
+            for name, claim in claims.items()
+            if claim["version"] == self._machines[name].version and not self._draining
+        }
+
+    def _admit(self, claims: Claims, machines: Iterable[str]) -> list[Start]:
+        admitted = []
+        for name in machines:
+            admit, runs = self._machines[name].admit, claims[name]["runs"]
+            for ticket, account, kind in zip(runs[::3], runs[1::3], runs[2::3], strict=True):
+                if not admit(ticket, account, kind):
+                    break  # The rest would overtake it.
+                admitted.append((ticket, name, flow_of(kind)))
+        return admitted
+
+    def _release_unstarted(self, admitted: list[Start], started: set[str]) -> None:
+        for ticket, machine, _ in admitted:
+            if ticket not in started:
+                self._machines[machine].release(ticket)
 
     def _forget(self, recorded: list[Attempt]) -> None:
         for attempt in recorded:

@@ -1,5 +1,6 @@
 """Submits runs: one statement in Postgres, and their places in Redis."""
 
+from collections import defaultdict
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -22,7 +23,7 @@ from runyard.runs.requests import DEFAULTS, Request
 from runyard.stores import tables
 from runyard.stores.connect import Stores
 from runyard.stores.enlisting import Transaction, announcing, enlisted, insisting, keyless
-from runyard.stores.postgres import Refused, Rows
+from runyard.stores.postgres import Refused, Rows, array_text
 
 _runs_of = TypeAdapter(list[Run]).validator.validate_python
 _DRAFT = DEFAULTS | {"owner": "", "enqueued_on": datetime.min}
@@ -43,7 +44,7 @@ def submit(
         for request in requests:
             request["parent_id"], request["depth"] = caller.parent_id, caller.depth
     owner, transaction = caller.user, caller.joining(transaction)
-    checks, encoded = _checks(requests), orjson.dumps(requests)
+    parts, encoded = _parts(requests), orjson.dumps(requests)
     runs: list[Run] = []
     kinds: list[str] = []
     placing = Placing(stores)
@@ -62,7 +63,7 @@ def submit(
             owner=owner,
             runs=encoded.decode(),
             count=len(requests),
-            checks=checks,
+            parts=parts,
             **announcing(within, fresh, requests),
             relay_after=0.0 if within else RELAY_AFTER_SECONDS,
         )
@@ -82,14 +83,21 @@ def submit(
     return _completed(runs, owner, orjson.loads(reply))
 
 
-def _checks(requests: list[Request]) -> str:
-    """Each target and flow once, with the first run that names them."""
-    firsts: dict[tuple[str, str | None], int] = {}
+def _parts(requests: list[Request]) -> str:
+    indexes: dict[tuple[str, str | None], list[int]] = defaultdict(list)
     for index, request in enumerate(requests):
         flow = request["flow"] if request.pop("check", True) else None
-        firsts.setdefault((request["target"], flow), index)
-    checks = [{"target": target, "flow": flow, "index": i} for (target, flow), i in firsts.items()]
-    return orjson.dumps(checks).decode()
+        indexes[request["target"], flow].append(index)
+    parts = [
+        {
+            "target": target,
+            "flow": flow,
+            "index": its[0],
+            "ids": array_text([requests[index]["id"] for index in its]),
+        }
+        for (target, flow), its in indexes.items()
+    ]
+    return orjson.dumps(parts).decode()
 
 
 def _worded(stores: Stores, caller: Caller, code: str, request: Request) -> RunyardError:

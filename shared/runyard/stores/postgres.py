@@ -193,8 +193,8 @@ class Postgres:
 
 
 def array_text(items: Iterable[object]) -> str:
-    """For ids and numbers, which need no quoting."""
-    return f"{{{','.join(map(str, items))}}}"
+    """For ids, numbers and names, which JSON quotes as Postgres does."""
+    return f"{{{orjson.dumps([*items]).decode()[1:-1]}}}"
 
 
 def as_json(value: Any) -> ColumnElement[Any]:

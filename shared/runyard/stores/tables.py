@@ -180,6 +180,7 @@ run = Table(
     required("waiting_since", Time),
     Column("retry_at", Time),
     Column("started_on", Time),
+    # Set exactly when the state is final. As a constraint, that would be parsed for each statement.
     Column("completed_on", Time),
     Column("timeout", Double),
     Column("parent_id", Uuid),
@@ -213,10 +214,6 @@ run = Table(
     Column("retried_as", Uuid),
     # That of the job or step that submitted it.
     Column("depth", Integer),
-    # Postgres parses this anew for each statement, so it is short.
-    CheckConstraint(
-        "(state = ANY ('{queued,running}')) = (completed_on IS NULL)", name="run_state"
-    ),
     partial("run_queued", "target", "place", where="state = 'queued'"),
     partial("run_waiting", "target", "waiting_since", where="state = 'queued'"),
     partial("run_delayed", "retry_at", where="retry_at IS NOT NULL"),

@@ -86,15 +86,16 @@ END $$;
 
 -- One turn of an agent's slot loop: records progress, ends and then starts. Returns what started.
 --
--- The successes come as three lists in step, which are quicker to read than JSON objects.
--- A ticket is "<run id>:<version>". A run starts only if it is unchanged since it got that ticket,
--- and the machine is unchanged since the agent judged that the run fits there. `_calls` are the
--- calls that made those runs.
+-- Most arguments are lists in step, which are quicker to read than JSON objects: the successes; the
+-- machines with their versions; and the starts, each `_on` one of those machines. A run starts only
+-- if it has the version that was offered, and the machine is unchanged since the agent judged that
+-- the run fits there. `_calls` are the calls that made those runs.
 CREATE OR REPLACE FUNCTION take_turn(
     _worker uuid, _progress json, _succeeded uuid[], _attempts int[], _outputs json,
-    _other_ends json, _starts json, _calls bigint[])
+    _other_ends json, _machines text[], _machine_versions bigint[],
+    _starts uuid[], _versions int[], _on int[], _calls bigint[])
 RETURNS TABLE (
-    ticket text, attempt int, run_as text, timeout float8, retryable boolean, inputs text)
+    start bigint, attempt int, run_as text, timeout float8, retryable boolean, inputs text)
 LANGUAGE plpgsql
 SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
 SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan
@@ -103,22 +104,28 @@ AS $$
 DECLARE
     recorded int;
     unchanged text[];
-    their_flows jsonb[];
+    locked record;
+    offered jsonb;
     their_group text;
     their_limits jsonb;
     waited text;
-    held_back text[] := '{}';
+    held_back uuid[] := '{}';
 BEGIN
-    -- Machines are locked before runs, here as everywhere. The lock holds off a sign-out,
-    -- maintenance or the loss of the machine until these starts are there for it to see.
-    SELECT array_agg(s.machine), array_agg(m.flows), min(m.group_name),
-        (SELECT limits FROM machine_group WHERE name = min(m.group_name))
-    INTO unchanged, their_flows, their_group, their_limits
-    FROM (
-        SELECT * FROM json_to_recordset(_starts) AS s(machine text, version bigint) ORDER BY machine
-    ) AS s, LATERAL (SELECT * FROM machine WHERE name = s.machine OFFSET 0 FOR SHARE) AS m
-    WHERE m.version = s.version AND m.worker_id = _worker
-        AND (SELECT lease_until FROM worker WHERE id = _worker) > clock_timestamp();
+    -- Machines are locked before runs, here as everywhere, and by name. The lock holds off a
+    -- sign-out, maintenance or the loss of the machine until these starts are there for it to see.
+    FOR n IN 1 .. cardinality(_machines) LOOP
+        SELECT flows, group_name, (SELECT limits FROM machine_group WHERE name = group_name)
+        INTO locked FROM machine
+        WHERE name = _machines[n] AND version = _machine_versions[n] AND worker_id = _worker
+            AND (SELECT lease_until FROM worker WHERE id = _worker) > clock_timestamp()
+        FOR SHARE;
+        CONTINUE WHEN NOT FOUND;
+        unchanged[n] := _machines[n];
+        -- These are the same for all of an agent's machines. `||` decompresses the flows, once.
+        offered := coalesce(offered, locked.flows || '{}');
+        their_group := locked.group_name;
+        their_limits := locked.limits;
+    END LOOP;
 
     IF _progress IS NOT NULL THEN
         UPDATE run SET progress = p.progress
@@ -154,22 +161,17 @@ BEGIN
             held_back := past_limits(their_group, their_limits, _starts);
         END IF;
         RETURN QUERY
-        UPDATE run SET state = 'running', machine = s.machine, attempt = run.attempt + 1,
+        UPDATE run SET state = 'running', machine = unchanged[s.machine], attempt = run.attempt + 1,
             started_on = clock_timestamp(), version = run.version + 1,
-            timeout = coalesce(run.asked_timeout, (s.flows -> run.flow ->> 'timeout')::float8),
-            retries = (s.flows -> run.flow -> 'retries')::int,
-            selective = (s.flows -> run.flow -> 'selective')::boolean,
-            app_version = s.flows -> run.flow ->> 'version'
-        FROM (
-            SELECT machine, their_flows[array_position(unchanged, machine)] AS flows, ticket,
-                split_part(ticket, ':', 1)::uuid AS id, split_part(ticket, ':', 2)::int AS version
-            FROM json_to_recordset(_starts) AS given(machine text, tickets text[]),
-                unnest(tickets) AS ticket
-            WHERE machine = ANY (unchanged) AND ticket <> ALL (held_back) OFFSET 0
-        ) AS s
-        WHERE run.id BETWEEN s.id AND s.id AND run.version = s.version
+            timeout = coalesce(run.asked_timeout, (offered -> run.flow ->> 'timeout')::float8),
+            retries = (offered -> run.flow -> 'retries')::int,
+            selective = (offered -> run.flow -> 'selective')::boolean,
+            app_version = offered -> run.flow ->> 'version'
+        FROM unnest(_starts, _versions, _on) WITH ORDINALITY AS s(id, version, machine, start)
+        WHERE unchanged[s.machine] IS NOT NULL AND s.id <> ALL (held_back)
+            AND run.id BETWEEN s.id AND s.id AND run.version = s.version
             AND run.started_on IS NULL AND run.completed_on IS NULL AND run.retry_at IS NULL
-        RETURNING s.ticket, run.attempt, run.run_as, run.timeout,
+        RETURNING s.start, run.attempt, run.run_as, run.timeout,
             run.retries_used < run.retries AND run.selective IS NOT TRUE, run.inputs::text;
     END IF;
 END $$;

@@ -42,14 +42,14 @@ EXCEPTION WHEN lock_not_available THEN
     RETURN;
 END $$;
 
-CREATE OR REPLACE FUNCTION announce_runs(_call bigint, _checks jsonb, _mark text, _ranks bigint[])
+CREATE OR REPLACE FUNCTION announce_runs(_call bigint, _parts jsonb, _mark text, _ranks bigint[])
 RETURNS void LANGUAGE plpgsql
 AS $$
 DECLARE
     locked text;
 BEGIN
-    FOR n IN 0 .. jsonb_array_length(_checks) - 1 LOOP
-        locked := pg_advisory_xact_lock_shared(submit_lock(_checks -> n ->> 'target'));
+    FOR n IN 0 .. jsonb_array_length(_parts) - 1 LOOP
+        locked := pg_advisory_xact_lock_shared(submit_lock(_parts -> n ->> 'target'));
     END LOOP;
     locked := announce(_call, json_build_array(_mark, _ranks)::text);
 END $$;

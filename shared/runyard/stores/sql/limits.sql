@@ -1,15 +1,13 @@
--- The tickets in `_starts` that would take a group past one of its limits.
+-- The runs among `_starts` that would take a group past one of its limits.
 --
 -- Redis offers none such, unless it has yet to hear what is running, as after a rebuild.
-CREATE OR REPLACE FUNCTION past_limits(_group text, _limits jsonb, _starts json)
-RETURNS text[] LANGUAGE plpgsql
+CREATE OR REPLACE FUNCTION past_limits(_group text, _limits jsonb, _starts uuid[])
+RETURNS uuid[] LANGUAGE plpgsql
 SET search_path FROM CURRENT SET enable_seqscan = off SET enable_bitmapscan = off SET jit = off
 SET plan_cache_mode = force_generic_plan
 AS $$
 DECLARE
-    tickets text[] := ARRAY(
-        SELECT unnest(s.tickets) FROM json_to_recordset(_starts) AS s(tickets text[]));
-    held_back text[] := '{}';
+    held_back uuid[] := '{}';
     cap record;
     room bigint;
 BEGIN
@@ -20,12 +18,12 @@ BEGIN
     LOOP
         SELECT cap.at_most - count(*) INTO room FROM run
         WHERE state = 'running' AND target = _group AND flow = ANY (cap.flows);
-        CONTINUE WHEN room >= cardinality(tickets);
+        CONTINUE WHEN room >= cardinality(_starts);
         held_back := held_back || ARRAY(
-            SELECT ticket FROM unnest(tickets) AS ticket, LATERAL (
-                SELECT flow, place FROM run WHERE id = split_part(ticket, ':', 1)::uuid OFFSET 0
+            SELECT start FROM unnest(_starts) AS start, LATERAL (
+                SELECT flow, place FROM run WHERE id = start OFFSET 0
             ) AS r
-            WHERE flow = ANY (cap.flows) AND ticket <> ALL (held_back)
+            WHERE flow = ANY (cap.flows) AND start <> ALL (held_back)
             ORDER BY place OFFSET greatest(room, 0));
     END LOOP;
     RETURN held_back;

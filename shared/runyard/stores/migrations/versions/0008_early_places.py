@@ -8,6 +8,9 @@ down_revision = "0007"
 
 def upgrade() -> None:
     op.execute("ALTER TABLE outbox ADD mark text")
+    op.execute("ALTER TABLE run DROP CONSTRAINT run_state")
+    # Room for the entries that a start and an end add beside a run's first.
+    op.execute("ALTER INDEX run_pkey SET (fillfactor = 50)")
     op.execute("""
         DO $$
         DECLARE
@@ -16,7 +19,7 @@ def upgrade() -> None:
             FOR outdated IN
                 SELECT oid FROM pg_proc
                 WHERE pronamespace = quote_ident(current_schema)::regnamespace
-                    AND proname ~ '^(submit_runs|enqueue_jobs|take_turn|take_job_turn)(_fresh)?$'
+                    AND proname ~ '^(submit_runs|enqueue_jobs|take_(job_)?turn|past_limits)'
             LOOP
                 EXECUTE 'DROP FUNCTION ' || outdated;
             END LOOP;
