@@ -4,7 +4,7 @@
 -- skipped stays blocked for the rest of the pass, and each kind needs one forward cursor.
 
 local MOST_DECISIONS = 1000
-local KINDS_AT_ONCE = 16
+local KINDS_AT_ONCE, FIRST_HEADS = 16, 16
 local OFFER_SECONDS = 2
 local LONG_OFFLINE_SECONDS = 12 * 3600
 
@@ -54,14 +54,22 @@ local function waits(cursor)
   return not some_ready
 end
 
-local function advance(cursor, after)
-  local head = call('ZRANGEBYSCORE', cursor.heads, after, '+inf', 'WITHSCORES', 'LIMIT', '0', '1')
-  cursor.account, cursor.place, cursor.order = head[1], head[2], tonumber(head[2])
+-- Heads are read in pages, each twice as long as what was visited of the one before.
+local function advance(cursor)
+  local page, at = cursor.page, cursor.at + 2
+  if not (page and page[at]) then
+    local after, size = '-inf', FIRST_HEADS
+    if at > 1 then after, size = '(' .. cursor.place, at - 1 end
+    page = call('ZRANGEBYSCORE', cursor.heads, after, '+inf', 'WITHSCORES', 'LIMIT', '0', size)
+    cursor.page, cursor.page_end, at = page, tonumber(page[#page]), 1
+  end
+  cursor.at, cursor.account, cursor.place = at, page[at], page[at + 1]
+  cursor.order = tonumber(cursor.place)
   return cursor.account
 end
 
 local function open(cursor)
-  cursor.heads = cursor.kind.heads
+  cursor.heads, cursor.at = cursor.kind.heads, -1
   if cursor.kind.attended and group.extended then
     -- Only the lanes of users with an idle session, however many others are waiting.
     cursor.heads = prefix .. 'scratch:' .. cursor.kind.name
@@ -69,7 +77,7 @@ local function open(cursor)
       'ZINTERSTORE', cursor.heads, '2', cursor.kind.heads, prefix .. 'idle', 'WEIGHTS', '1', '0')
     if lanes == 0 then return park(cursor.kind, cursor.place) end
   end
-  return advance(cursor, '-inf')
+  return advance(cursor)
 end
 
 local function take_head(cursor)
@@ -77,6 +85,7 @@ local function take_head(cursor)
   local ticket = call('ZPOPMIN', kind.lanes .. account)[1]
   local place = refile_lane(kind, account)
   if place and cursor.heads ~= kind.heads then call('ZADD', cursor.heads, place, account) end
+  if place and tonumber(place) < cursor.page_end then cursor.page = nil end -- It lacks this head.
   return ticket, {account, kind.name, cursor.place}
 end
 
@@ -159,7 +168,8 @@ local function decide(offered_to)
           call('HSET', prefix .. 'doomed', ticket, cjson.encode({hold = hold, version = group.version}))
         end
       end
-      more = (cursor.kind.attended or #cursor.pool > 0) and advance(cursor, '(' .. cursor.place)
+      more = not is_full(cursor.listing) and (cursor.kind.attended or #cursor.pool > 0)
+        and advance(cursor)
     end
     if more then line_up(cursors, cursor) end
   end
