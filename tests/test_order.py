@@ -1,5 +1,7 @@
 """The order of a queue, and the ways to steer it."""
 
+from random import Random
+
 import pytest
 
 from runyard import InvalidState
@@ -35,6 +37,17 @@ def test_a_bulk_submit_keeps_its_order_across_pages_and_users(site, yard):
     assert [run.run_as for run in runs] == [row["run_as"] for row in given]
     assert waiting(yard, limit=3000) == expected
     assert site.puppet(slots=900).started == expected[:900]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_runs_that_start_together_are_the_first_that_fit(site, yard, seed):
+    yard.groups.create("g")
+    # Runs with no user share a lane, whose next head may come before those of other lanes.
+    users = Random(seed).choices([None] * 10 + [f"u{n}" for n in range(60)], k=200)
+    runs = yard.runs.submit_many({"flow": "simulate", "target": "g", "run_as": it} for it in users)
+    fitting = [run for n, run in enumerate(runs) if not run.run_as or run.run_as not in users[:n]]
+
+    assert site.puppet(slots=70).started == ids(*fitting[:70])
 
 
 def test_the_last_moved_is_first_and_undoing_restores_the_place(site, yard):

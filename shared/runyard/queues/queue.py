@@ -70,7 +70,7 @@ class Queue:
         state = self._rebuild()
         if state["phase"] == "loading":
             cursor = int(state["cursor"]) if state["cursor"] else None
-            if cursor is None:  # What a committing submit has put was wiped, or refused.
+            if cursor is None:  # What an announced submit has put was wiped, or refused.
                 self._stores.postgres.call("await_submits_to", target=self.group)
             page = entries.page_after(self._stores.postgres, self.group, cursor)
             # Each run may be the one at which Redis re-encodes its lane, which takes a while.
