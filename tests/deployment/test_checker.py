@@ -69,5 +69,5 @@ CASES = [
 @pytest.mark.parametrize(("broken", "lines", "items"), CASES)
 def test_the_checker_sees_just_what_was_broken(tmp_path, broken, lines, items):
     (ledger := tmp_path / "ledger").write_bytes(b"".join(orjson.dumps(it) + b"\n" for it in lines))
-    world = SimpleNamespace(ledger=ledger, sql=lambda text: [] if "parent_id" in text else items)
+    world = SimpleNamespace(ledger=ledger, sql=lambda text: items if "handler" in text else [])
     assert {*dict(Checker(world).violations(OF_THE_LEDGER))} == {broken} - {None}

@@ -10,7 +10,7 @@ import orjson
 
 from runyard.queues.index import Entry, Reply
 from runyard.queues.queue import Queue
-from runyard.runs.requests import Request
+from runyard.runs.requests import DEFAULTS, Request
 from runyard.stores.connect import Stores
 from runyard.stores.tables import PLACE_BANDS
 
@@ -24,7 +24,7 @@ class Placing:
     def put(self, requests: list[Request], kinds: list[str], announced: str) -> None:
         mark, ranks = orjson.loads(announced)
         placed = [
-            (rank + PLACE_BANDS[it.get("priority", "normal")], it, kind)
+            (rank + PLACE_BANDS[it.get("priority", DEFAULTS["priority"])], it, kind)
             for rank, it, kind in zip(ranks, requests, kinds, strict=True)
             if rank
         ]

@@ -151,8 +151,9 @@ machine = Table(
 )
 
 move_counter = Sequence("move_counter", metadata=metadata)
+_RANK_BITS = 50
 # What a run's place is beyond its rank, until it is moved.
-PLACE_BANDS = {"high": 0, "normal": 1 << 50}
+PLACE_BANDS = {"high": 0, "normal": 1 << _RANK_BITS}
 
 run = Table(
     "run",
@@ -166,7 +167,7 @@ run = Table(
         BigInteger,
         Computed(
             "coalesce(-moved, "
-            "CASE priority WHEN 'high' THEN rank ELSE rank + (1::bigint << 50) END)",
+            f"CASE priority WHEN 'high' THEN rank ELSE rank + (1::bigint << {_RANK_BITS}) END)",
             persisted=True,
         ),
         nullable=False,
