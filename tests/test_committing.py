@@ -60,7 +60,11 @@ def test_a_run_starts_and_its_submit_returns_only_after_the_commit(site, start, 
     assert turn.result(PATIENCE) == ids(submit.result(PATIENCE)) == offered
 
 
-@pytest.mark.parametrize("rows", [[{"key": "k"}], [{}] * 1001], ids=["keyed", "large"])
+@pytest.mark.parametrize(
+    "rows",
+    [[{"key": "k"}], [{}] * 1001, [{"inputs": {"text": "x" * 2**20}}]],
+    ids=["keyed", "many", "large"],
+)
 def test_no_agent_waits_for_an_insert_that_may_last(site, yard, start, rows):
     machine = site.puppet(slots=2)
     rows = [{"flow": "simulate", "target": "g", "priority": "high"} | row for row in rows]

@@ -19,3 +19,12 @@ def test_items_that_last_each_get_a_thread():
         handout.put([Barrier(size)] * size)
         assert sorted(done.get(timeout=30) for _ in range(size)) == [*range(size)]
     handout.put([None] * threads)
+
+
+def test_an_item_that_is_hurried_is_taken_first_and_once():
+    handout = Handout()
+    handout.put("abc")
+    handout.hurry("c")
+    first = handout.take()
+    handout.hurry("c")
+    assert [first, handout.take(), handout.take()] == ["c", "a", "b"]

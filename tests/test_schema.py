@@ -27,7 +27,7 @@ CATALOG = """
     FROM pg_constraint k JOIN pg_class c ON c.oid = k.conrelid
     WHERE k.connamespace = '{0}'::regnamespace AND k.contype <> 'n' -- Postgres 18 names NOT NULL.
     UNION ALL
-    SELECT 'index', tablename, split_part(indexdef, ' WITH (', 1) -- Less a key's fillfactor.
+    SELECT 'index', tablename, replace(indexdef, ' WITH (fillfactor=''50'')', '') -- Undeclarable.
     FROM pg_indexes WHERE schemaname = '{0}'
 """
 

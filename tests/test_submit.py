@@ -10,6 +10,7 @@ from functools import reduce
 from uuid import uuid4
 
 import pytest
+from asyncpg.pgproto.pgproto import UUID as DriversUUID
 from pydantic import ValidationError
 from sqlalchemy import NullPool, create_engine, text
 from sqlalchemy.exc import OperationalError
@@ -187,6 +188,11 @@ def test_an_unknown_outcome_carries_the_ids(site):
         with pytest.raises(Unavailable) as raised:
             site.client(database_url=proxy.url).runs.submit("simulate", target="g")
     assert len(raised.value.ids) == 1
+
+
+def test_an_id_may_be_of_a_drivers_own_type(site, yard):
+    run = yard.runs.cancel(site.submit())
+    assert yard.runs.retry(DriversUUID(str(run.id))).retry_of == run.id
 
 
 def test_the_client_survives_a_fork(site, yard):

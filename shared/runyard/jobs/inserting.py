@@ -47,7 +47,7 @@ def insert_jobs(
 
     at_once = not any(row.get("dependency_token") or row.get("postpone_until") for row in rows)
     arguments = {"owner": owner, "jobs": encoded, "count": len(rows)}
-    arguments |= announcing(within, fresh and at_once, rows)
+    arguments |= announcing(within, fresh and at_once, rows, len(encoded))
     function = "enqueue_jobs_fresh" if fresh else "enqueue_jobs"
     [(woken, text)] = postgres.call(function, within, draft, listener, **arguments)
     draft()

@@ -24,7 +24,7 @@ class Placing:
     def put(self, requests: list[Request], kinds: list[str], announced: str) -> None:
         mark, ranks = orjson.loads(announced)
         placed = [
-            (rank + PLACE_BANDS[it.get("priority", DEFAULTS["priority"])], it, kind)
+            (rank + PLACE_BANDS[it.get("priority") or DEFAULTS["priority"]], it, kind)
             for rank, it, kind in zip(ranks, requests, kinds, strict=True)
             if rank
         ]

@@ -64,7 +64,7 @@ def submit(
             runs=encoded.decode(),
             count=len(requests),
             parts=parts,
-            **announcing(within, fresh, requests),
+            **announcing(within, fresh, requests, len(encoded)),
             relay_after=0.0 if within else RELAY_AFTER_SECONDS,
         )
 

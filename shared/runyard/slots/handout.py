@@ -6,6 +6,7 @@ thread goes on taking items, and one other is woken in case the item that it has
 
 from collections import deque
 from collections.abc import Iterable
+from contextlib import suppress
 from queue import SimpleQueue
 
 
@@ -19,6 +20,13 @@ class Handout[T]:
     def put(self, items: Iterable[T]) -> None:
         self._items.extend(items)
         self._ring()
+
+    def hurry(self, item: T) -> None:
+        """Make it the next to be taken, if it is still here."""
+        with suppress(ValueError):
+            self._items.remove(item)
+            self._items.appendleft(item)
+            self._ring()
 
     def take(self) -> T:
         while True:

@@ -26,6 +26,8 @@ TICK_SECONDS, RETRY_SECONDS = 1.0, 0.25
 MOST_ENDS = 256
 
 _GATHER_SECONDS, _MOST_GATHER_SECONDS = 0.0002, 0.002
+# Busy flows make threads slow to wake, and the next turn does not wait for all of them.
+_TURN_OVERTAKES_SECONDS = 0.02
 # A thread that waits for the interpreter wakes at each switch interval. A crowd of them would
 # leave the cores no time for anything else, so the interval grows with it.
 _CROWD, _SWITCH_SECONDS_EACH = 250, 0.0001
@@ -137,6 +139,8 @@ class SlotLoop:
             if not (attempt := take()):
                 self._turn()
                 continue
+            if time.monotonic() > attempt.started_at + _TURN_OVERTAKES_SECONDS:
+                self._work.hurry(None)
             current_attempt.set(attempt)
             attempt.finish(execute(attempt))
             current_attempt.set(None)

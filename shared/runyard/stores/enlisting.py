@@ -35,7 +35,7 @@ Transaction = Connection | OrmSession | AsyncTransaction
 
 _TRIES = 3
 # Workers wait for the insert of what is announced early, which takes some milliseconds for these.
-_MOST_EARLY = 1000
+_MOST_EARLY_ROWS, _MOST_EARLY_BYTES = 1000, 512 * 1024
 
 
 @contextmanager
@@ -62,14 +62,15 @@ def keyless(rows: list[dict[str, Any]]) -> bool:
 
 
 def announcing(
-    within: Connection | None, certain: bool, rows: list[dict[str, Any]]
+    within: Connection | None, certain: bool, rows: list[dict[str, Any]], size: int
 ) -> dict[str, Any]:
     """Whether Redis is to hear of the rows before their commit, or even before their insert.
 
     They are `certain` if only an outage can refuse them or hold them up.
     """
     call = None if within else call_of(rows[0]["id"])
-    return {"call": call, "early": not within and certain and len(rows) <= _MOST_EARLY}
+    brief = len(rows) <= _MOST_EARLY_ROWS and size <= _MOST_EARLY_BYTES
+    return {"call": call, "early": not within and certain and brief}
 
 
 def insisting[T](commit: Callable[[bool], T], rows: list[dict[str, Any]]) -> T:

@@ -194,7 +194,7 @@ class Postgres:
 
 def array_text(items: Iterable[object]) -> str:
     """For ids, numbers and names, which JSON quotes as Postgres does."""
-    return f"{{{orjson.dumps([*items]).decode()[1:-1]}}}"
+    return f"{{{orjson.dumps([*items], default=str).decode()[1:-1]}}}"
 
 
 def as_json(value: Any) -> ColumnElement[Any]:

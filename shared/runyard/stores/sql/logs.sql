@@ -7,6 +7,7 @@ SET search_path FROM CURRENT SET enable_seqscan = off SET jit = off
 AS $$
 DECLARE
     long uuid;
+    whole bigint;
 BEGIN
     FOR long IN
         WITH added AS (
@@ -26,9 +27,9 @@ BEGIN
     LOOP
         -- Held until the commit, so that the last to cut sees what all have added.
         PERFORM pg_advisory_xact_lock(hashtext(current_schema || ' log'), hashtext(long::text));
-        DELETE FROM log
-        WHERE id = long AND start + length(data) > _kept AND start < (
-            SELECT max(start + length(data)) - _kept FROM log WHERE id = long
-            HAVING max(start + length(data)) > 2 * _kept);
+        SELECT start + length(data) INTO whole FROM log
+        WHERE id = long ORDER BY attempt DESC, start DESC LIMIT 1;
+        CONTINUE WHEN whole <= 2 * _kept;
+        DELETE FROM log WHERE id = long AND start + length(data) > _kept AND start < whole - _kept;
     END LOOP;
 END $$;
