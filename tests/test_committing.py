@@ -195,5 +195,5 @@ def test_a_rank_that_is_given_again_is_not_taken_for_delivered(site, yard):
     yard.groups.create("g")
     site.submit()
     site.sql("TRUNCATE outbox RESTART IDENTITY; ALTER TABLE run ALTER rank RESTART")
-    site.submit()
+    assert yard.runs.explain(site.submit()).position == 2
     assert len(known_to_redis(site)) == 2

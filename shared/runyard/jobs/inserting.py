@@ -45,9 +45,11 @@ def insert_jobs(
         if len(firsts) < len(rows) and not drafts:
             drafts.extend((copy(_BLANK), _own_fields(row)) for row in rows)
 
-    at_once = not any(row.get("dependency_token") or row.get("postpone_until") for row in rows)
+    certain = fresh and not any(
+        row.get("dependency_token") or row.get("postpone_until") for row in rows
+    )
     arguments = {"owner": owner, "jobs": encoded, "count": len(rows)}
-    arguments |= announcing(within, fresh and at_once, rows, len(encoded))
+    arguments |= announcing(within, certain, rows, len(encoded))
     function = "enqueue_jobs_fresh" if fresh else "enqueue_jobs"
     [(woken, text)] = postgres.call(function, within, draft, listener, **arguments)
     draft()

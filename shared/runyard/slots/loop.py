@@ -31,6 +31,7 @@ _TURN_OVERTAKES_SECONDS = 0.02
 # A thread that waits for the interpreter wakes at each switch interval. A crowd of them would
 # leave the cores no time for anything else, so the interval grows with it.
 _CROWD, _SWITCH_SECONDS_EACH = 250, 0.0001
+_TOO_LATE = Result("released", message="It reached its worker too late to start.")
 
 
 class Source(Protocol):
@@ -110,12 +111,12 @@ class SlotLoop:
             if self._slot_threads > _CROWD:
                 sys.setswitchinterval(self._slot_threads * _SWITCH_SECONDS_EACH)
         # Starts that arrive after the lease's end may have been settled, and begun elsewhere.
-        if time.monotonic() < self._lease.deadline:
-            return self._work.put([*attempts, None])
-        for attempt in attempts:
-            attempt.finish(Result("released", message="It reached its worker too late to start."))
-            self._ended.put(attempt)
-        return self._work.put([None])
+        if time.monotonic() >= self._lease.deadline:
+            for attempt in attempts:
+                attempt.finish(_TOO_LATE)
+                self._ended.put(attempt)
+            attempts = []
+        self._work.put([*attempts, None])
 
     def _collect(self) -> list[Attempt]:
         inbox = self._ended
