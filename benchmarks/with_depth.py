@@ -10,7 +10,7 @@ from benchmarks import measures
 from benchmarks.with_runyard import Runyard
 
 _BATCH = 1000
-_CALLS = 50
+_CALLS = 500
 
 
 class Shallow(Runyard):

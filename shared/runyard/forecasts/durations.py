@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter, defaultdict
-from statistics import fmean
 
 from sqlalchemy import func, select
 from sqlalchemy.dialects.postgresql import insert
@@ -51,7 +50,7 @@ class Tally:
                     "flow": flow,
                     "runs": len(each),
                     "ended": len(each),
-                    "mean": fmean(each),
+                    "mean": sum(each) / len(each),
                     "failed": self._failed.pop(flow, 0),
                 }
                 for flow, each in sorted(self._seconds.items())

@@ -11,11 +11,11 @@ from runyard.flows.context import Context
 from runyard.flows.function import FunctionFlow, signature_of
 from runyard.handlers.context import JobContext, StepContext
 from runyard.jobs.codes import ASYNC_REQUEST, SYSTEM_EVENT, WORKFLOW
-from runyard.jobs.models import Event
 from runyard.slots.attempt import Attempt, Result
 from runyard.values import Name, checked
 lazy from runyard.client import Client
 lazy from runyard.handlers.workflow import WorkflowContext
+lazy from runyard.jobs.models import Event
 
 _Cap = Annotated[int, Field(ge=1, lt=2**31)] | None
 

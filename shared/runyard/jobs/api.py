@@ -14,6 +14,7 @@ from runyard.access.models import Privilege
 from runyard.access.policy import Condition, Policy
 from runyard.caller import Caller
 from runyard.errors import Changed, InvalidInput, NotFound
+from runyard.garbage import uncollected
 from runyard.jobs import reading, steering
 from runyard.jobs.changes import JobChange, change_jobs
 from runyard.jobs.codes import BULK_DELETE, RESERVED_PREFIX
@@ -75,9 +76,10 @@ class Jobs:
         self, jobs: Iterable[Mapping[str, Any]], *, transaction: Transaction | None = None
     ) -> builtins.list[Job]:
         """Enqueue in this order, all or none. Each is a dict of the arguments of `enqueue`."""
-        rows = checked_rows("jobs", jobs, partial(checked_row, self._caller))
-        self._policy.require_shared(row["handler"] for row in rows)
-        return enqueue(self._stores, self._caller, rows, transaction, bulk=True)
+        with uncollected():
+            rows = checked_rows("jobs", jobs, partial(checked_row, self._caller))
+            self._policy.require_shared(row["handler"] for row in rows)
+            return enqueue(self._stores, self._caller, rows, transaction, bulk=True)
 
     def bulk_delete(
         self,

@@ -11,7 +11,6 @@ import orjson
 from pydantic import TypeAdapter
 from sqlalchemy import Connection
 
-from runyard.garbage import uncollected
 from runyard.jobs.models import Job
 from runyard.jobs.requests import Row
 from runyard.stores.enlisting import announcing
@@ -53,17 +52,16 @@ def insert_jobs(
     function = "enqueue_jobs_fresh" if fresh else "enqueue_jobs"
     [(woken, text)] = postgres.call(function, within, draft, listener, **arguments)
     draft()
-    with uncollected():
-        jobs = orjson.loads(text)
-        for index, stored in enumerate(jobs):
-            if isinstance(stored, int):
-                row, (job, own) = rows[index], drafts[index]
-                # Not drafted, since data that goes to a blob is not worth parsing.
-                data = orjson.loads(orjson.dumps(row["data"]))
-                job.__dict__.update(jobs[row["like"]].__dict__, sequence=stored, data=data, **own)
-                jobs[index] = job
-            else:
-                jobs[index] = _job_of(stored)
+    jobs = orjson.loads(text)
+    for index, stored in enumerate(jobs):
+        if isinstance(stored, int):
+            row, (job, own) = rows[index], drafts[index]
+            # Not drafted, since data that goes to a blob is not worth parsing.
+            data = orjson.loads(orjson.dumps(row["data"]))
+            job.__dict__.update(jobs[row["like"]].__dict__, sequence=stored, data=data, **own)
+            jobs[index] = job
+        else:
+            jobs[index] = _job_of(stored)
     return jobs, woken
 
 

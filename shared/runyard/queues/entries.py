@@ -3,12 +3,21 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from sqlalchemy import ColumnElement, Select, Text, any_, bindparam, cast, func, select
+from sqlalchemy import (
+    ColumnElement,
+    Text,
+    any_,
+    bindparam,
+    cast,
+    func,
+    literal_column,
+    select,
+)
 from sqlalchemy.types import NullType
 
 from runyard.ids import calls_of
 from runyard.queues.index import PAGE, Entry, kind_of
-from runyard.stores.postgres import Postgres, array_text
+from runyard.stores.postgres import Postgres, Rows, array_text
 from runyard.stores.tables import group, machine, run
 
 QUEUED = run.c.state == "queued"
@@ -26,6 +35,9 @@ _ENTRIES = select(
     run.c.requires,
     run.c.account,
 ).order_by(run.c.place)
+_LISTED = _ENTRIES.where(run.c.id == any_(literal_column("$1")))
+_FIRST_PAGE = _ENTRIES.where(run.c.target == literal_column("$1"), IN_QUEUE).limit(PAGE)
+_NEXT_PAGE = _FIRST_PAGE.where(run.c.place > literal_column("$2"))
 
 
 def among(ids: Iterable[object], column: ColumnElement[Any] = run.c.id) -> ColumnElement[bool]:
@@ -36,7 +48,7 @@ def among(ids: Iterable[object], column: ColumnElement[Any] = run.c.id) -> Colum
 
 
 def entries_of(postgres: Postgres, ids: Iterable[object]) -> list[Entry]:
-    return _read(postgres, _ENTRIES.where(among(ids)))
+    return _entries(postgres.poll(_LISTED, array_text(ids)))
 
 
 def await_commits(postgres: Postgres, ids: Iterable[str]) -> None:
@@ -44,8 +56,9 @@ def await_commits(postgres: Postgres, ids: Iterable[str]) -> None:
 
 
 def page_after(postgres: Postgres, target: str, place: int | None) -> list[Entry]:
-    statement = _ENTRIES.where(run.c.target == target, IN_QUEUE).limit(PAGE)
-    return _read(postgres, statement if place is None else statement.where(run.c.place > place))
+    if place is None:
+        return _entries(postgres.poll(_FIRST_PAGE, target))
+    return _entries(postgres.poll(_NEXT_PAGE, target, place))
 
 
 def fleet_since(postgres: Postgres, name: str, since: int) -> dict[str, Any] | None:
@@ -92,8 +105,8 @@ def _lua_set(names: Sequence[str]) -> dict[str, bool]:
     return dict.fromkeys(names, True)
 
 
-def _read(postgres: Postgres, statement: Select[*tuple[Any, ...]]) -> list[Entry]:
+def _entries(rows: Rows) -> list[Entry]:
     return [
         (run_id, str(version), queued and str(place), kind_of(mode, flow, labels), account)
-        for run_id, version, place, queued, mode, flow, labels, account in postgres.rows(statement)
+        for run_id, version, place, queued, mode, flow, labels, account in rows
     ]

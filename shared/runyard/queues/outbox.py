@@ -1,24 +1,40 @@
 """The outbox: changes to runs are noted with their commit, and relayed if Redis missed them."""
 
+from collections import defaultdict
 from contextlib import suppress
 from datetime import timedelta
-from itertools import groupby
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import CTE, ColumnElement, Insert, delete, func, insert, select
+from sqlalchemy import (
+    CTE,
+    ColumnElement,
+    Insert,
+    any_,
+    delete,
+    func,
+    insert,
+    literal_column,
+    select,
+)
 
-from runyard.queues.entries import among
 from runyard.queues.index import PAGE, Stale
 from runyard.queues.queue import Queue
 from runyard.stores.connect import Stores
+from runyard.stores.postgres import array_text
 from runyard.stores.tables import group, outbox
 
 # The time that a writer has to tell Redis itself.
 RELAY_AFTER_SECONDS = 0.5
 _RELAY_AT = func.now() + timedelta(seconds=RELAY_AFTER_SECONDS)
-_MARK = func.coalesce(outbox.c.mark, "").label("mark")
+_MARK = func.coalesce(outbox.c.mark, "")
 DUE = select(outbox.c.id, outbox.c.target).where(outbox.c.due <= func.now())
+_HAS_GROUP = select(group).where(group.c.name == outbox.c.target).exists()
+_MOST_AT_ONCE = 10 * PAGE
+_DUE_PAGE = DUE.add_columns(_HAS_GROUP, _MARK).order_by(outbox.c.id).limit(_MOST_AT_ONCE)
+_LISTED = outbox.c.id == any_(literal_column("$1"))
+_RUNS = select(func.unnest(outbox.c.run_ids)).where(_LISTED)
+_DELETING = delete(outbox).where(_LISTED)
 
 
 def noting(target: str, run_ids: list[UUID]) -> Insert:
@@ -33,24 +49,20 @@ def noting_all(changed: CTE, due: ColumnElement[Any] = _RELAY_AT) -> Insert:
 
 def relay(stores: Stores) -> bool:
     """Deliver and delete a page of due rows. Returns whether more may be due."""
-    postgres = stores.postgres
-    exists = select(group).where(group.c.name == outbox.c.target).exists().label("exists")
-    rows = postgres.rows(DUE.add_columns(exists, _MARK).order_by(outbox.c.id).limit(10 * PAGE))
-    for (target, has_group), notes in groupby(sorted(rows, key=_target), _target):
-        marks = {note.id: note.mark for note in notes}
+    rows = stores.postgres.poll(_DUE_PAGE)
+    by_target: dict[tuple[str, bool], dict[int, str]] = defaultdict(dict)
+    for outbox_id, target, has_group, mark in rows:
+        by_target[target, has_group][outbox_id] = mark
+    for (target, has_group), marks in by_target.items():
         # A stale queue is about to be rebuilt from Postgres, which has these changes.
         with suppress(Stale):
             if has_group:
                 _deliver(stores, Queue(stores, target), marks)
-        postgres.execute(delete(outbox).where(among(marks, outbox.c.id)))
-    return len(rows) == 10 * PAGE
-
-
-def _target(note: tuple[int, str, bool, str]) -> tuple[str, bool]:
-    return note[1], note[2]
+        stores.postgres.poll(_DELETING, array_text(marks))
+    return len(rows) == _MOST_AT_ONCE
 
 
 def _deliver(stores: Stores, queue: Queue, marks: dict[int, str]) -> None:
     if undelivered := queue.index.undelivered(marks):
-        runs = select(func.unnest(outbox.c.run_ids)).where(among(undelivered, outbox.c.id))
-        queue.sync_runs({run_id for (run_id,) in stores.postgres.rows(runs)})
+        runs = stores.postgres.poll(_RUNS, array_text(undelivered))
+        queue.sync_runs({run_id for (run_id,) in runs})

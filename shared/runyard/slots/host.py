@@ -18,9 +18,9 @@ from runyard.slots.lease import has_ended, process_mark
 from runyard.slots.masking import Mask
 from runyard.slots.threads import warn
 from runyard.slots.vault import Vault
-from runyard.stores import attachments
 from runyard.stores.connect import Stores
 from runyard.values import MAX_DATA_BYTES, MAX_NAME, escaped
+lazy from runyard.stores import attachments
 
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f]")
 

@@ -1,6 +1,5 @@
 """Hides secrets in text, in JSON, in files and in a stream, however a program has quoted them."""
 
-import html
 import json
 import re
 import threading
@@ -12,6 +11,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 from urllib.parse import quote, quote_plus
+lazy import html
 
 _HIDDEN = b"***"
 # A secret shorter than this turns up by chance inside numbers and words.
