@@ -78,3 +78,9 @@ def test_jobs_go_on_while_redis_is_down(site, yard):
         jobs = site.client(redis_url=proxy.url).jobs
         chain = jobs.enqueue_many([{"name": "echo", "dependency_token": "t"}] * 50)
         assert site.wait_job(chain[-1]).status_code == 30
+
+
+def test_a_slot_process_reads_and_writes_its_job_without_the_stores(site, yard):
+    site.job_worker(pool="processes")
+    job = yard.jobs.enqueue("lean", {"text": "x" * 100_000}, recurrence="FREQ=DAILY")
+    assert site.wait_job(job).output == [[None, 100_000], False]

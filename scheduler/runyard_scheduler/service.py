@@ -6,12 +6,12 @@ import socket
 from runyard.flows.context import process_client
 from runyard.flows.loading import load_app
 from runyard.handlers.builtin import BUILT_IN
+from runyard.handlers.host import JobHost
 from runyard.monitoring.celery_app import celery_app
 from runyard.monitoring.events import Events
 from runyard.monitoring.logs import also_logging
 from runyard.monitoring.node import Node
 from runyard.slots.attempt import Attempt, Result
-from runyard.slots.host import Host
 from runyard.slots.lease import Lease, stores_of_a_worker
 from runyard.slots.output import route_standard_streams
 from runyard.slots.pools import ProcessPool, ThreadPool
@@ -32,7 +32,7 @@ def run_scheduler(reference: str | None, concurrency: int, threads: bool) -> Non
     # The timers have connections of their own, so that no amount of work can hold them up.
     stores, timer_stores = (stores_of_a_worker(yard.settings) for _ in range(2))
     stores.check()
-    Attempt.host = Host(stores)
+    Attempt.host = JobHost(stores, yard.stores)
     own, ready = app.handlers, min(len(app.handlers), 1)
     pool = ThreadPool(own) if threads else ProcessPool(own, reference, ready, "handlers")
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 from pathlib import Path
 from uuid import uuid4
@@ -61,6 +62,13 @@ def crash(ctx: Context, progress: int):
     elif ctx.saved:
         ctx.checkpoint(ctx.saved)
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+@app.job
+def lean(ctx: Context, text: str):
+    ctx.progress("Working")
+    ctx.checkpoint([ctx.saved, len(text)])
+    return ctx.saved, "sqlalchemy" in sys.modules
 
 
 @app.job

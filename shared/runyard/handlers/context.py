@@ -1,4 +1,4 @@
-"""What a handler knows of its job. The stores are loaded only if it needs them."""
+"""What a handler knows of its job. The stores are loaded only for its `client`."""
 
 import logging
 import socket
@@ -9,11 +9,11 @@ from uuid import uuid4
 
 from runyard.errors import InvalidState
 from runyard.flows.context import Context, process_client
+from runyard.handlers.progress import Progress
 from runyard.slots.attempt import Attempt, Result
 from runyard.slots.output import current_attempt
 from runyard.slots.vault import Vault
 lazy from runyard.client import Client
-lazy from runyard.handlers.progress import Progress
 
 
 class Interrupted(BaseException):
@@ -48,7 +48,7 @@ class JobContext(Context):
 
     @cached_property
     def record(self) -> Progress:
-        return Progress(process_client().stores, self._attempt, self.interrupt)
+        return Progress(self._attempt, self.interrupt)
 
 
 class StepContext(Context):

@@ -10,12 +10,12 @@ from pydantic import Field
 
 from runyard.errors import ChildFailed, InvalidInput, InvalidState, NotFound
 from runyard.handlers.context import JobContext
-from runyard.handlers.journal import Family, Journal, Ledger, StoredLedger
 from runyard.jobs.codes import StatusCode
 from runyard.jobs.models import Job
 from runyard.runs.models import Run
 from runyard.slots.attempt import Result
 from runyard.values import checked, to_json
+lazy from runyard.handlers.journal import Family, Journal, Ledger, StoredLedger
 
 _Pause = Annotated[timedelta, Field(ge=timedelta(0), le=timedelta(days=3650))]
 
