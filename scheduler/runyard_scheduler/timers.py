@@ -10,7 +10,7 @@ from runyard.queues import outbox
 from runyard.queues.entries import IN_QUEUE, QUEUED
 from runyard.queues.index import PAGE, Stale
 from runyard.queues.queue import Queue
-from runyard.queues.verdicts import announcing, fail_unplaced
+from runyard.queues.verdicts import fail_unplaced, with_events
 from runyard.slots.threads import logger
 from runyard.stores.connect import Stores
 from runyard.stores.tables import group, installation, run, worker
@@ -119,7 +119,7 @@ class Timers:
     def _change_runs(self, change: Update, *which: ColumnElement[bool]) -> None:
         some = select(run.c.id).where(*which).limit(PAGE)
         page = some.with_for_update(skip_locked=True, key_share=True).scalar_subquery()
-        changed = announcing(change.where(run.c.id == func.any(func.array(page))))
+        changed = with_events(change.where(run.c.id == func.any(func.array(page))))
         statement = outbox.noting_all(changed, due=func.now())
         while self._stores.postgres.rows(statement):
             self._stores.redis.attempt(outbox.relay, self._stores)

@@ -36,7 +36,7 @@ def fail_unplaced(message: ColumnElement[Any] | str) -> Update:
     )
 
 
-def announcing(change: Update) -> CTE:
+def with_events(change: Update) -> CTE:
     """Makes a change to runs, with an event for each that it fails."""
     changed = change.returning(run.c.id, run.c.target, run.c.state).cte()
     events = select(literal(RUN_FAILED), changed.c.id).where(changed.c.state == "failed")
@@ -64,7 +64,7 @@ def confirm(postgres: Postgres, target: str, verdicts: dict[str, int]) -> bool:
         (run.c.mode == "attended", " is signed in nowhere that can run this flow."),
         else_=" already has a session on every machine with a free slot.",
     )
-    failed = announcing(
+    failed = with_events(
         fail_unplaced(run.c.run_as + cause).where(
             among(run_id for run_id, _ in tickets),
             tuple_(run.c.id, run.c.version).in_([(run_id, int(at)) for run_id, at in tickets]),

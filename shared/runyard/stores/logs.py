@@ -16,7 +16,7 @@ from runyard.values import KEPT_LOG_BYTES, Count, checked, escaped
 def save(postgres: Postgres, attempts: list[Attempt]) -> None:
     """Store what these have printed since the last time. Safe to repeat."""
     unsaved = [(it, it.log, chunks) for it in attempts if it.log and (chunks := it.log.unsaved())]
-    if rows := [(it.id, it.number, *chunk) for it, _, chunks in unsaved for chunk in chunks]:
+    if rows := sorted((it.id, it.number, *chunk) for it, _, chunks in unsaved for chunk in chunks):
         ids, numbers, starts, data = map(list, zip(*rows, strict=True))
         columns = {"ids": ids, "attempts": numbers, "starts": starts, "data": data}
         postgres.call("append_logs", None, **columns, kept=KEPT_LOG_BYTES)

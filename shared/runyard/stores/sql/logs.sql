@@ -1,5 +1,6 @@
 -- Adds chunks to the logs of runs and jobs, and cuts each log down to its first and last `_kept` bytes.
 -- `_starts` count from the start of each attempt. Calls may be repeated, cross or come late.
+-- The chunks must be sorted, or two calls could each wait for one of the other's.
 CREATE OR REPLACE FUNCTION append_logs(
     _ids uuid[], _attempts int[], _starts bigint[], _data bytea[], _kept bigint)
 RETURNS void LANGUAGE plpgsql
@@ -19,7 +20,6 @@ BEGIN
             FROM unnest(_ids, _attempts, _starts, _data) AS c(id, attempt, start, data)
             WHERE coalesce((SELECT true FROM run WHERE id = c.id),
                 (SELECT true FROM asyncoperation WHERE asyncoperationid = c.id))
-            ORDER BY 1, 2, 3 -- Or two calls could each wait for a chunk of the other's.
             ON CONFLICT DO NOTHING
             RETURNING id, start + length(data) AS size
         )
