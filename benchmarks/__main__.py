@@ -38,19 +38,23 @@ from benchmarks.with_pgqueuer import PgQueuer, PgQueuerCoroutines, PgQueuerHalve
 from benchmarks.with_runyard import Runyard, RunyardProcesses, RunyardUnderLimit, RunyardWatched
 from runyard_cli.embedded.stack import running_stack
 
-THREADED = [Runyard, Jobs, PgQueuer, PgQueuerCoroutines]
-BASIC = [*THREADED, RunyardProcesses, Celery]
-BESIDE_RUNS = [RunyardUnderLimit, RunyardWatched]
+BESIDE_RUNS = [RunyardWatched, RunyardUnderLimit]
 DEEP_JOBS = [JobsBehindBlocked, JobsBehindFinished]
 DEEP_RUNS = [Deep, BehindAttended, BehindLabel]
+# A machine's speed drifts, so the systems that are compared come close together.
+DRAINS = [PgQueuerHalves, Runyard, PgQueuer, Jobs, PgQueuerCoroutines]
+PROCESSES = [RunyardProcesses, Celery]
 PLAN = {
     "drain32": (
         partial(measures.drain, in_flight=32),
-        [*BASIC, PgQueuerHalves, *BESIDE_RUNS, *DEEP_JOBS, JobsUnderOldSnapshot, JobChain],
+        [*BESIDE_RUNS, *DRAINS, *PROCESSES, JobsUnderOldSnapshot, *DEEP_JOBS, JobChain],
     ),
-    "drain200": (partial(measures.drain, in_flight=200), [*THREADED, PgQueuerHalves]),
-    "submit": (measures.submit, [Runyard, Jobs, PgQueuer, Celery]),
-    "latency": (measures.latency, [*BASIC, *DEEP_JOBS, JobsDuringPurge]),
+    "drain200": (partial(measures.drain, in_flight=200), DRAINS),
+    "submit": (measures.submit, [Runyard, PgQueuer, Jobs, Celery]),
+    "latency": (
+        measures.latency,
+        [Runyard, PgQueuer, Jobs, PgQueuerCoroutines, *PROCESSES, *DEEP_JOBS, JobsDuringPurge],
+    ),
     "depth": (with_depth.depth, [Shallow, *DEEP_RUNS]),
 }
 # These have no peer. Each module's `measure` returns its figures by name.
