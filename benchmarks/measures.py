@@ -50,8 +50,7 @@ def latency(system):
     sent = []
     for _ in range(600):
         time.sleep(0.02)
-        sent.append(time.time())
-        system.submit("stamp")
+        sent.append(system.submit_timed("stamp"))
     system.until(lambda: len(system.stamps()) == 100 + len(sent))
     started = sorted(system.stamps())[100:]
     cuts = quantiles([1000 * (b - a) for a, b in zip(sent, started, strict=True)], n=100)

@@ -51,6 +51,12 @@ class System(ExitStack):
         for _ in range(count):
             self.submit(task)
 
+    def submit_timed(self, task):
+        """Returns the time at which the call began."""
+        began = time.time()
+        self.submit(task)
+        return began
+
     def queued(self):
         raise NotImplementedError
 

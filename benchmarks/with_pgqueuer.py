@@ -3,6 +3,7 @@
 import asyncio
 import os
 import sys
+import time
 from pathlib import Path
 
 import asyncpg
@@ -50,6 +51,14 @@ class PgQueuer(System):
                 await self._queries.enqueue(task, None)
 
         self._run(in_one_coroutine())
+
+    def submit_timed(self, task):
+        async def once_the_loop_runs():
+            began = time.time()
+            await self._queries.enqueue(task, None)
+            return began
+
+        return self._run(once_the_loop_runs())
 
     def queued(self):
         return self.sql("SELECT count(*) FROM pgqueuer")[0]
