@@ -101,6 +101,13 @@ def test_three_deaths_without_progress_fail_a_job(do, pool):
     assert (job.error_code, job.attempt) == (JobError.WORKER_LOST, 4)
 
 
+def test_forks_and_signal_handlers_may_call_the_context(do, pool):
+    if pool == "threads":
+        pytest.skip("concerns the pool of processes")
+    assert do("hectic").output == ["last", [0, 0, 0]]
+    assert do("echo").attempt == 1
+
+
 def test_auto_delete_removes_a_success(site, yard):
     job = yard.jobs.enqueue("fleeting")
     with pytest.raises(NotFound, match="auto_delete"):

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from support.gate import Gate
 from support.proxy import Proxy
-from support.waiting import until
+from support.waiting import is_gone, until
 
 
 def test_eight_workers_keep_five_tokens_in_order(site, yard, tmp_path):
@@ -84,3 +84,18 @@ def test_a_slot_process_reads_and_writes_its_job_without_the_stores(site, yard):
     site.job_worker(pool="processes")
     job = yard.jobs.enqueue("lean", {"text": "x" * 100_000}, recurrence="FREQ=DAILY")
     assert site.wait_job(job).output == [[None, 100_000], False]
+
+
+def test_a_scheduler_outlasts_a_checkpoint_that_postgres_never_answers(site, yard, gate):
+    with Proxy(site.settings.database_url) as proxy:
+        scheduler = site.job_worker(pool="processes", database_url=proxy.url, lease_seconds=2)
+        job = yard.jobs.enqueue("count", gate.data)
+        gate.entered(3)
+        proxy.silence()
+        until(lambda: is_gone(int(gate.ledger[-1][3])))
+        proxy.mend()
+        until(lambda: gate.ledger[-1][2] == "2")
+        gate.open()
+        assert site.wait_job(job).status_code == 30
+        scheduler.signal()
+        assert scheduler.wait() == 0

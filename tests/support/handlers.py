@@ -1,9 +1,11 @@
 """The handlers, steps and parent flows of the tests' schedulers."""
 
+import multiprocessing
 import os
 import signal
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from uuid import uuid4
 
@@ -69,6 +71,33 @@ def lean(ctx: Context, text: str):
     ctx.progress("Working")
     ctx.checkpoint([ctx.saved, len(text)])
     return ctx.saved, "sqlalchemy" in sys.modules
+
+
+@app.job
+def hectic(ctx: Context):
+    """Calls its worker from forks, and from a signal handler that interrupts another call."""
+
+    def report():
+        for done in range(50):
+            ctx.progress(done=done)
+
+    def interrupt(*_):
+        ctx.progress("Interrupted")
+        raise TimeoutError
+
+    forks = [multiprocessing.get_context("fork").Process(target=report) for _ in range(3)]
+    for fork in forks:
+        fork.start()
+    signal.signal(signal.SIGALRM, interrupt)
+    for _ in range(20):
+        with suppress(TimeoutError):
+            signal.setitimer(signal.ITIMER_REAL, 0.01)
+            while True:
+                ctx.checkpoint("again")
+    for fork in forks:
+        fork.join()
+    ctx.checkpoint("last")
+    return ctx.record.saved(), [fork.exitcode for fork in forks]
 
 
 @app.job

@@ -63,6 +63,15 @@ def is_readable(fd: int) -> bool:
     return bool(poll.poll(0))
 
 
+def send_socket(line: socket.socket, sent: socket.socket) -> None:
+    socket.send_fds(line, [b"."], [sent.fileno()])
+
+
+def receive_socket(line: socket.socket) -> socket.socket | None:
+    fds = socket.recv_fds(line, 1, 1)[1]
+    return socket.socket(fileno=fds[0]) if fds else None
+
+
 def reset_in_forks(signum: int) -> None:
     """Keep a handler from being inherited, since `multiprocessing` stops its children by signal."""
     os.register_at_fork(after_in_child=lambda: signal.signal(signum, signal.SIG_DFL))

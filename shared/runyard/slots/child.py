@@ -6,10 +6,11 @@ import signal
 import socket
 import sys
 import threading
-from typing import Any, BinaryIO, TextIO
+from typing import Any, TextIO
 
 from runyard.flows.loading import load_app
 from runyard.processes import posix
+from runyard.slots import calls
 from runyard.slots.attempt import CANCELED, Attempt, failure
 from runyard.slots.output import current_attempt
 
@@ -17,17 +18,10 @@ _STDERR = 2
 
 
 class _ChildAttempt(Attempt):
-    channel: socket.socket
-    messages: BinaryIO
-    talking = threading.Lock()
+    line: socket.socket
 
     def ask(self, service: str, *arguments: Any) -> Any:
-        with self.talking:
-            self.channel.sendall(pickle.dumps([service, *arguments]))
-            reply = pickle.load(self.messages)
-        if isinstance(reply, Exception):
-            raise reply
-        return reply
+        return calls.call(self.line, service, *arguments)
 
     def write(self, data: bytes) -> None:
         with open(_STDERR, "wb", closefd=False) as stream:  # Whatever became of `sys.stderr`.
@@ -56,11 +50,15 @@ def _restore(folder: str, streams: tuple[TextIO, TextIO]) -> bool:
     return intact
 
 
-def main(fd: str, catalog: str, reference: str | None = None) -> None:
-    channel = socket.socket(fileno=int(fd))
-    channel.set_inheritable(False)
+def _inherited(fd: str) -> socket.socket:
+    inherited = socket.socket(fileno=int(fd))
+    inherited.set_inheritable(False)
+    return inherited
+
+
+def main(fd: str, line_fd: str, catalog: str, reference: str | None = None) -> None:
+    channel, _ChildAttempt.line = _inherited(fd), _inherited(line_fd)
     requests = open(int(fd), "rb", closefd=False)  # noqa: SIM115
-    _ChildAttempt.channel, _ChildAttempt.messages = channel, requests
     posix.adopt_orphans()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)  # type: ignore[union-attr]
@@ -84,8 +82,7 @@ def main(fd: str, catalog: str, reference: str | None = None) -> None:
             and not posix.has_children()
             and threading.active_count() <= threads
         )
-        with _ChildAttempt.talking:
-            channel.sendall(pickle.dumps((*result, reusable)))
+        channel.sendall(pickle.dumps((*result, reusable)))
 
 
 if __name__ == "__main__":

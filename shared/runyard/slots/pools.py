@@ -14,6 +14,7 @@ from runyard.flows.flow import Flow
 from runyard.flows.function import FunctionFlow
 from runyard.processes import posix
 from runyard.processes.tree import ProcessTree, describe_exit, last_line, python_command
+from runyard.slots import calls
 from runyard.slots.attempt import Attempt, Result, failure
 
 _PIPE_BYTES = 65_536
@@ -70,16 +71,18 @@ class ProcessPool:
 class _Child:
     def __init__(self, arguments: list[str]) -> None:
         self._channel, theirs = socket.socketpair()
-        with theirs:
+        self._line, their_line = socket.socketpair()
+        with theirs, their_line:
+            fds = [theirs.fileno(), their_line.fileno()]
             self.tree = ProcessTree(
-                python_command("runyard.slots.child", str(theirs.fileno()), *arguments),
+                python_command("runyard.slots.child", *map(str, fds), *arguments),
                 output=subprocess.PIPE,
-                fds=[theirs.fileno()],
+                fds=fds,
             )
         assert self.tree.output
         self._output = self.tree.output.fileno()
         self._replies = open(self._channel.fileno(), "rb", closefd=False)  # noqa: SIM115
-        self._wait = posix.waiter(self._output, self._channel.fileno())
+        self._wait = posix.waiter(self._output, self._channel.fileno(), self._line.fileno())
 
     def wait_until_ready(self) -> None:
         printed = bytearray()
@@ -99,8 +102,7 @@ class _Child:
 
     def result_of(self, attempt: Attempt, crash_outcome: str) -> tuple[Result, bool]:
         """Also returns whether this child may be used again."""
-        while isinstance(reply := self._receive(attempt.write), list):
-            self._answer(attempt, *reply)
+        reply = self._receive(attempt.write, attempt.ask)
         attempt.handle = None
         if reply is None:
             return failure(f"Its process {describe_exit(self._end())}.", crash_outcome), False
@@ -109,15 +111,9 @@ class _Child:
             self._end()
         return Result(*result), reusable
 
-    def _answer(self, attempt: Attempt, service: str, *arguments: Any) -> None:
-        try:
-            answer = attempt.ask(service, *arguments)
-        except Exception as error:  # It is the flow's to handle, as on a thread.
-            answer = error
-        with suppress(OSError):  # Its end is noticed next.
-            self._channel.sendall(pickle.dumps(answer))
-
-    def _receive(self, write: Callable[[bytes], None]) -> Any:
+    def _receive(
+        self, write: Callable[[bytes], None], serve: Callable[..., Any] | None = None
+    ) -> Any:
         """The next message, after all that was printed before it. None if the child has ended."""
         while True:
             ready = dict(self._wait())
@@ -126,6 +122,8 @@ class _Child:
                 write(data)
                 if len(ready) == 1:
                     continue
+            if serve and self._line.fileno() in ready and calls.answer(self._line, serve):
+                continue
             try:
                 return pickle.load(self._replies)
             except EOFError, OSError, pickle.UnpicklingError:
@@ -134,4 +132,5 @@ class _Child:
     def _end(self) -> int:
         self.tree.kill()
         self._channel.close()
+        self._line.close()
         return self.tree.wait()
