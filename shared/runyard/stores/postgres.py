@@ -59,7 +59,9 @@ class Postgres:
             execution_options=self.in_namespace,
             skip_autocommit_rollback=True,
             pool_use_lifo=True,
-            max_overflow=15,
+            # An overflow is closed after each use, so a busy process would connect all the time.
+            pool_size=20,
+            max_overflow=0,
             json_deserializer=orjson.loads,
             hide_parameters=True,
         )
