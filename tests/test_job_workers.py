@@ -99,3 +99,10 @@ def test_a_scheduler_outlasts_a_checkpoint_that_postgres_never_answers(site, yar
         assert site.wait_job(job).status_code == 30
         scheduler.signal()
         assert scheduler.wait() == 0
+
+
+def test_the_context_of_an_ended_job_cannot_write_to_the_next(site, yard):
+    site.job_worker("--concurrency=1", pool="processes")
+    first, second = (site.wait_job(yard.jobs.enqueue("stale")) for _ in range(2))
+    assert first.friendly_message == "From job 1"
+    assert "an attempt that has ended" in second.friendly_message

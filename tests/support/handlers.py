@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import socket
 import sys
 import time
 from contextlib import suppress
@@ -12,6 +13,10 @@ from uuid import uuid4
 from flows import hold, note
 
 from runyard import App, ChildFailed, Context, Event, Reject, WorkflowContext
+
+if "pytest" not in sys.modules:
+    socket.setdefaulttimeout(300)  # As some apps do. It makes new sockets non-blocking.
+contexts = []
 
 app = App()
 app.job(hold)
@@ -93,11 +98,18 @@ def hectic(ctx: Context):
         with suppress(TimeoutError):
             signal.setitimer(signal.ITIMER_REAL, 0.01)
             while True:
-                ctx.checkpoint("again")
+                ctx.checkpoint("again" * 100_000)
     for fork in forks:
         fork.join()
     ctx.checkpoint("last")
     return ctx.record.saved(), [fork.exitcode for fork in forks]
+
+
+@app.job
+def stale(ctx: Context):
+    """Uses the context of the first such job in its process."""
+    contexts.append(ctx)
+    contexts[0].progress(f"From job {len(contexts)}")
 
 
 @app.job

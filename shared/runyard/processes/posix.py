@@ -67,9 +67,10 @@ def send_socket(line: socket.socket, sent: socket.socket) -> None:
     socket.send_fds(line, [b"."], [sent.fileno()])
 
 
-def receive_socket(line: socket.socket) -> socket.socket | None:
-    fds = socket.recv_fds(line, 1, 1)[1]
-    return socket.socket(fileno=fds[0]) if fds else None
+def receive_sockets(line: socket.socket) -> list[socket.socket] | None:
+    """One, unless this process is out of descriptors. None once the line is closed."""
+    data, fds, *_ = socket.recv_fds(line, 1, 1)
+    return [socket.socket(fileno=fd) for fd in fds] if data else None
 
 
 def reset_in_forks(signum: int) -> None:

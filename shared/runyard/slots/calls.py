@@ -1,49 +1,68 @@
 """How a slot process calls its worker's `Host`.
 
-Each call has a socket of its own. So threads, forks and signal handlers can all call at once, and a
-call that is abandoned leaves nothing behind for the next.
+Each call has a socket and a thread of its own. So threads, forks and signal handlers can call at
+once, a call that is abandoned leaves nothing behind, and none holds the slot of a killed process.
 """
 
 import pickle
 import socket
-from collections.abc import Callable
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from threading import Lock
 from typing import Any
 
+from runyard.errors import InvalidState
 from runyard.processes import posix
+from runyard.slots.attempt import Attempt
 
-# A new socket takes this much without a reader.
-_BUFFERED_BYTES = 4096
+_answering = ThreadPoolExecutor(sys.maxsize, "call")
 
 
-def call(line: socket.socket, *request: Any) -> Any:
-    encoded = memoryview(pickle.dumps(request))
-    mine, theirs = socket.socketpair()
+def socket_pair() -> tuple[socket.socket, socket.socket]:
+    ends = socket.socketpair()
+    for end in ends:
+        end.setblocking(True)  # Whatever default timeout the app has set.
+    return ends
+
+
+def call(line: socket.socket, attempt: Attempt, *request: Any) -> Any:
+    encoded = pickle.dumps(((attempt.id, attempt.number), request))
+    mine, theirs = socket_pair()
     with mine, mine.makefile("rb") as replies:
-        mine.setblocking(True)  # Whatever default timeout the flow has set.
         with theirs:
-            # Sent first, or a signal handler's call could wait behind one that it has interrupted.
-            mine.sendall(encoded[:_BUFFERED_BYTES])
             posix.send_socket(line, theirs)
-        if rest := encoded[_BUFFERED_BYTES:]:
-            mine.sendall(rest)
+        mine.sendall(encoded)
         reply = pickle.load(replies)
     if isinstance(reply, Exception):
         raise reply
     return reply
 
 
-def answer(line: socket.socket, serve: Callable[..., Any]) -> bool:
-    """Answer one call. Returns False if the other end has closed the line instead."""
-    if not (caller := posix.receive_socket(line)):
-        return False
-    gone = suppress(EOFError, OSError, pickle.UnpicklingError)
-    with gone, caller, caller.makefile("rb") as requests:
-        caller.setblocking(True)
-        request = pickle.load(requests)
-        try:
-            reply = serve(*request)
-        except Exception as error:  # It is the flow's to handle, as on a thread.
-            reply = error
-        caller.sendall(pickle.dumps(reply))
-    return True
+class Switchboard:
+    """The worker's end of one process's line."""
+
+    def __init__(self, line: socket.socket) -> None:
+        self.line = line
+        self._one_at_a_time = Lock()
+
+    def take_call(self, attempt: Attempt) -> bool:
+        """Returns False if the process has closed the line instead."""
+        callers = posix.receive_sockets(self.line)
+        for caller in callers or ():
+            _answering.submit(self._answer, caller, attempt)
+        return callers is not None
+
+    def _answer(self, caller: socket.socket, attempt: Attempt) -> None:
+        gone = suppress(EOFError, OSError, pickle.UnpicklingError)
+        with gone, caller, caller.makefile("rb") as requests:
+            caller.setblocking(True)
+            whose, request = pickle.load(requests)
+            try:
+                if whose != (attempt.id, attempt.number):
+                    raise InvalidState("This context is of an attempt that has ended.")
+                with self._one_at_a_time:
+                    reply = attempt.ask(*request)
+            except Exception as error:  # It is the flow's to handle, as on a thread.
+                reply = error
+            caller.sendall(pickle.dumps(reply))

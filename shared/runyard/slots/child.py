@@ -21,7 +21,7 @@ class _ChildAttempt(Attempt):
     line: socket.socket
 
     def ask(self, service: str, *arguments: Any) -> Any:
-        return calls.call(self.line, service, *arguments)
+        return calls.call(self.line, self, service, *arguments)
 
     def write(self, data: bytes) -> None:
         with open(_STDERR, "wb", closefd=False) as stream:  # Whatever became of `sys.stderr`.

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import socket
 import subprocess
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -70,8 +69,9 @@ class ProcessPool:
 
 class _Child:
     def __init__(self, arguments: list[str]) -> None:
-        self._channel, theirs = socket.socketpair()
-        self._line, their_line = socket.socketpair()
+        self._channel, theirs = calls.socket_pair()
+        line, their_line = calls.socket_pair()
+        self._calls = calls.Switchboard(line)
         with theirs, their_line:
             fds = [theirs.fileno(), their_line.fileno()]
             self.tree = ProcessTree(
@@ -82,7 +82,7 @@ class _Child:
         assert self.tree.output
         self._output = self.tree.output.fileno()
         self._replies = open(self._channel.fileno(), "rb", closefd=False)  # noqa: SIM115
-        self._wait = posix.waiter(self._output, self._channel.fileno(), self._line.fileno())
+        self._wait = posix.waiter(self._output, self._channel.fileno(), line.fileno())
 
     def wait_until_ready(self) -> None:
         printed = bytearray()
@@ -102,7 +102,7 @@ class _Child:
 
     def result_of(self, attempt: Attempt, crash_outcome: str) -> tuple[Result, bool]:
         """Also returns whether this child may be used again."""
-        reply = self._receive(attempt.write, attempt.ask)
+        reply = self._receive(attempt.write, attempt)
         attempt.handle = None
         if reply is None:
             return failure(f"Its process {describe_exit(self._end())}.", crash_outcome), False
@@ -111,9 +111,7 @@ class _Child:
             self._end()
         return Result(*result), reusable
 
-    def _receive(
-        self, write: Callable[[bytes], None], serve: Callable[..., Any] | None = None
-    ) -> Any:
+    def _receive(self, write: Callable[[bytes], None], attempt: Attempt | None = None) -> Any:
         """The next message, after all that was printed before it. None if the child has ended."""
         while True:
             ready = dict(self._wait())
@@ -122,7 +120,7 @@ class _Child:
                 write(data)
                 if len(ready) == 1:
                     continue
-            if serve and self._line.fileno() in ready and calls.answer(self._line, serve):
+            if attempt and self._calls.line.fileno() in ready and self._calls.take_call(attempt):
                 continue
             try:
                 return pickle.load(self._replies)
@@ -132,5 +130,5 @@ class _Child:
     def _end(self) -> int:
         self.tree.kill()
         self._channel.close()
-        self._line.close()
+        self._calls.line.close()
         return self.tree.wait()

@@ -13,7 +13,6 @@ from threading import Event
 
 from runyard.errors import RunyardError, Unavailable
 from runyard.processes import posix
-from runyard.processes.tree import ProcessTree
 from runyard.queues.index import CHECK_STOPS
 from runyard.slots.attempt import LOST, RELEASED, TIMED_OUT, Attempt, Result
 from runyard.slots.lease import Lease
@@ -98,7 +97,7 @@ class Worker:
                 attempt.stop(TIMED_OUT, self._grace)
             # Once the lease is over, a retryable attempt may be started again elsewhere.
             if attempt.retryable and lease_left < margin:
-                if attempt.stop_reason and now > attempt.kill_at + margin / 4 and _goes_on(attempt):
+                if attempt.stop_reason and now > attempt.kill_at + margin / 4:
                     raise RunyardError(
                         f"Stopped, since the lease cannot be renewed and {attempt.name} goes on."
                     )
@@ -144,8 +143,3 @@ class Worker:
 
         self.threads.start("leave", leave)
         left.wait(_PARTING_SECONDS)
-
-
-def _goes_on(attempt: Attempt) -> bool:
-    """Once its process has been killed, its slot may still be waiting for Postgres."""
-    return not isinstance(tree := attempt.handle, ProcessTree) or tree.alive()
