@@ -88,7 +88,11 @@ def test_a_slot_process_reads_and_writes_its_job_without_the_stores(site, yard):
 
 def test_a_scheduler_outlasts_a_checkpoint_that_postgres_never_answers(site, yard, gate):
     with Proxy(site.settings.database_url) as proxy:
-        scheduler = site.job_worker(pool="processes", database_url=proxy.url, lease_seconds=2)
+        scheduler = site.job_worker(pool="processes", database_url=proxy.url, lease_seconds=6)
+        scheduler.said("running")
+        # Platform jobs are on threads, so one that the outage caught would end the scheduler.
+        pending = "statecode <> 3 AND (postponeuntil > now() + '1 hour') IS NOT TRUE"
+        until(lambda: not site.sql(f"SELECT 1 FROM asyncoperation WHERE {pending}"))
         job = yard.jobs.enqueue("count", gate.data)
         gate.entered(3)
         proxy.silence()
