@@ -8,7 +8,6 @@ from sqlalchemy import (
     FromClause,
     Update,
     func,
-    literal_column,
     select,
     update,
 )
@@ -20,7 +19,7 @@ from runyard.jobs.codes import StateCode, StatusCode
 from runyard.jobs.wake import wake_workers
 from runyard.stores.connect import Stores
 from runyard.stores.job_tables import job, token_outbox
-from runyard.stores.postgres import Rows, array_text, taking_page
+from runyard.stores.postgres import Rows, array_text, in_first_argument, taking_page
 from runyard.stores.tables import fleet_event, run
 from runyard_scheduler.beat import Schedule
 
@@ -52,7 +51,7 @@ def _making_ready(*which: ColumnElement[bool]) -> Update:
 _WAIT_IS_OVER = (_AWAITS_A_CHILD, _has_ended(run), _has_ended(job.alias("child")))
 _RELEASE_POSTPONED = _making_ready(_TIME_HAS_COME)
 _WAKE_PARENTS = _making_ready(*_WAIT_IS_OVER)
-_WAKE_THESE = _making_ready(job.c.id == func.any(literal_column("$1")), *_WAIT_IS_OVER)
+_WAKE_THESE = _making_ready(in_first_argument(job.c.id), *_WAIT_IS_OVER)
 
 
 class JobTimers:

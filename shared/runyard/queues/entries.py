@@ -17,7 +17,7 @@ from sqlalchemy.types import NullType
 
 from runyard.ids import calls_of
 from runyard.queues.index import PAGE, Entry, kind_of
-from runyard.stores.postgres import Postgres, Rows, array_text
+from runyard.stores.postgres import Postgres, Rows, array_text, in_first_argument
 from runyard.stores.tables import group, machine, run
 
 QUEUED = run.c.state == "queued"
@@ -35,7 +35,7 @@ _ENTRIES = select(
     run.c.requires,
     run.c.account,
 ).order_by(run.c.place)
-_LISTED = _ENTRIES.where(run.c.id == any_(literal_column("$1")))
+_LISTED = _ENTRIES.where(in_first_argument(run.c.id))
 _FIRST_PAGE = _ENTRIES.where(run.c.target == literal_column("$1"), IN_QUEUE).limit(PAGE)
 _NEXT_PAGE = _FIRST_PAGE.where(run.c.place > literal_column("$2"))
 

@@ -6,22 +6,12 @@ from datetime import timedelta
 from typing import Any
 from uuid import UUID
 
-from sqlalchemy import (
-    CTE,
-    ColumnElement,
-    Insert,
-    any_,
-    delete,
-    func,
-    insert,
-    literal_column,
-    select,
-)
+from sqlalchemy import CTE, ColumnElement, Insert, delete, func, insert, select
 
 from runyard.queues.index import PAGE, Stale
 from runyard.queues.queue import Queue
 from runyard.stores.connect import Stores
-from runyard.stores.postgres import array_text
+from runyard.stores.postgres import array_text, in_first_argument
 from runyard.stores.tables import group, outbox
 
 # The time that a writer has to tell Redis itself.
@@ -32,7 +22,7 @@ DUE = select(outbox.c.id, outbox.c.target).where(outbox.c.due <= func.now())
 _HAS_GROUP = select(group).where(group.c.name == outbox.c.target).exists()
 _MOST_AT_ONCE = 10 * PAGE
 _DUE_PAGE = DUE.add_columns(_HAS_GROUP, _MARK).order_by(outbox.c.id).limit(_MOST_AT_ONCE)
-_LISTED = outbox.c.id == any_(literal_column("$1"))
+_LISTED = in_first_argument(outbox.c.id)
 _RUNS = select(func.unnest(outbox.c.run_ids)).where(_LISTED)
 _DELETING = delete(outbox).where(_LISTED)
 

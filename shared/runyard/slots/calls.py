@@ -44,6 +44,7 @@ class Switchboard:
 
     def __init__(self, line: socket.socket) -> None:
         self.line = line
+        # Or a checkpoint could overtake the one that it has interrupted.
         self._one_at_a_time = Lock()
 
     def take_call(self, attempt: Attempt) -> bool:

@@ -16,12 +16,14 @@ from sqlalchemy import (
     Delete,
     Table,
     Text,
+    any_,
     create_engine,
     delete,
     event,
     exc,
     func,
     literal,
+    literal_column,
     make_url,
     select,
     text,
@@ -197,6 +199,11 @@ class Postgres:
 def array_text(items: Iterable[object]) -> str:
     """For ids, numbers and names, which JSON quotes as Postgres does."""
     return f"{{{orjson.dumps([*items], default=str).decode()[1:-1]}}}"
+
+
+def in_first_argument(column: ColumnElement[Any]) -> ColumnElement[bool]:
+    """For a statement that `poll` is to be given an `array_text` for."""
+    return column == any_(literal_column("$1"))
 
 
 def as_json(value: Any) -> ColumnElement[Any]:
